@@ -2,6 +2,8 @@
 
 import random
 
+import httpx
+
 from tandem.api import keys
 from tandem.sandbox.chat import chat
 from tandem.sandbox.waiting import wait_until
@@ -113,3 +115,25 @@ def test_what_only_the_operator_can_see_stalls_while_the_old_revision_serves(ns)
     edit(ns, suspend=None)
     ns.wait_for("chat")
     assert chat(url, MODEL).ok
+
+
+def messages(url, **more):
+    body = {"model": MODEL, "max_tokens": 8, "messages": [{"role": "user", "content": "Hello"}], **more}
+    headers = {"anthropic-version": "2023-06-01"}
+    return httpx.post(f"{url}/v1/messages", json=body, headers=headers, timeout=90, trust_env=False)
+
+
+def test_the_anthropic_api_is_opt_in_and_wakes_a_sleeping_deployment(ns):
+    sleepy = {"autoscaling": {"minReplicas": 0, "maxReplicas": 1}}
+    url = serve(ns, prefill=None, decode=sleepy)
+    before = uids(workers(ns))
+    assert messages(url).status_code == 404
+    edit(ns, router={"anthropicAPI": True})
+    ns.wait_for("chat")
+    assert messages(url).json()["type"] == "message" and uids(workers(ns)) == before
+
+    edit(ns, idleTimeout="1s", router={"extraArgs": ["--enable-anthropic-api"]})
+    wait_until(lambda: status(ns).get("sleep") == "Asleep", "sleep", 120)
+    edit(ns, idleTimeout="1h")
+    stream = messages(url, stream=True)
+    assert stream.status_code == 200 and "event: message_stop" in stream.text

@@ -46,6 +46,8 @@ class Router(Written):
     """Router pods."""
     migration_limit: Annotated[int, Field(ge=0, le=100)] = 3
     """How often a running request may move to another worker when its own dies."""
+    anthropic_api: bool = Field(default=False, alias="anthropicAPI")
+    """Also serves Anthropic's Messages API, at `/v1/messages`. Dynamo calls it experimental."""
     image: Image = ""
     """Default: the operator's router image at the time of the first revision."""
     extra_args: Arguments = Field(default_factory=list)

@@ -40,6 +40,9 @@ def _check(router: Router) -> None:
         meant = next((own for own in _OWN_FLAGS if len(flag) > 2 and own.startswith(flag)), None)
         if meant:
             problems.append(Problem(f"spec.router.extraArgs[{index}]", f"Tandem sets {meant}: {_OWN_FLAGS[meant]}"))
+        elif router.anthropic_api and flag.startswith("--no-enable-a"):
+            message = "turns off what spec.router.anthropicAPI turns on; remove one of them"
+            problems.append(Problem(f"spec.router.extraArgs[{index}]", message))
     if problems:
         raise Refusal(problems)
 
@@ -53,6 +56,8 @@ def _pod(owner: Metadata, router: Router, image: str, role: str) -> Json:
     """The pod template that both kinds of router start from."""
     _check(router)
     arguments = ["--router-mode", _MODES[router.mode], "--migration-limit", str(router.migration_limit)]
+    if router.anthropic_api:
+        arguments.append("--enable-anthropic-api")
     container = {
         "name": keys.CONTAINER,
         "image": router.image or image,

@@ -552,6 +552,10 @@ spec:
                     maximum: 100
                     minimum: 0
                     type: integer
+                  anthropicAPI:
+                    description: 'Also serves Anthropic''s Messages API, at `/v1/messages`. Dynamo calls it experimental.
+                      Default: `false`.'
+                    type: boolean
                   image:
                     description: 'Default: the operator''s router image at the time of the first revision.'
                     maxLength: 512
