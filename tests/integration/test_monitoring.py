@@ -14,8 +14,8 @@ import yaml
 
 from tandem.api import keys
 from tandem.sandbox import tools
+from tandem.sandbox.addresses import HOST_IP
 from tandem.sandbox.chat import chat
-from tandem.sandbox.isolation import HOST_IP
 from tandem.sandbox.nodes import DCGM_NAMESPACE
 from tandem.sandbox.waiting import wait_until
 

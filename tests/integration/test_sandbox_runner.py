@@ -2,6 +2,7 @@
 
 import json
 import signal
+from pathlib import Path
 
 import httpx
 import pytest
@@ -24,7 +25,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         broken.add(self.path)
         self.do_GET()
 http.server.socketserver.TCPServer.allow_reuse_address = True
-http.server.socketserver.TCPServer((os.environ["IP"], 8000), Handler).serve_forever()
+http.server.socketserver.TCPServer(("0.0.0.0", 8000), Handler).serve_forever()
 """
 POD_IP = {"name": "IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
 
@@ -58,7 +59,7 @@ def pod(name, main, metadata=None, **spec):
 
 
 def server(name, **fields):
-    main = container(SERVER, env=[POD_IP], ports=[{"name": "http", "containerPort": 8000}], **fields)
+    main = container(SERVER, ports=[{"name": "http", "containerPort": 8000}], **fields)
     return pod(name, main, {"labels": {"app": "web"}})
 
 
@@ -122,15 +123,18 @@ def test_init_containers_run_first_and_a_failed_one_fails_the_pod(ns):
     assert (ns.logs("good"), ns.logs("bad")) == ("prepared\n", "")
 
 
-def test_paths_in_volumes_lead_to_private_folders(ns):
-    mounts = [{"name": "data", "mountPath": "/no-such-folder"}]
-    writes = container("import sys; open(sys.argv[1], 'w').write('kept')", "/no-such-folder/file", name="init")
-    copies = "import sys, shutil; shutil.copy(*sys.argv[1:])"
-    main = container(copies, "/no-such-folder/file", "/no-such-file", terminationMessagePath="/no-such-file")
-    spec = {"initContainers": [writes | {"volumeMounts": mounts}], "volumes": [{"name": "data", "emptyDir": {}}]}
-    ns.apply(pod("p", main | {"volumeMounts": mounts}, restartPolicy="Never", **spec))
-    wait_phase(ns, "p", "Succeeded")
+@pytest.mark.parametrize("place", ["/no-such-folder", "/usr/no/such-folder", "/tmp", "/root"])
+def test_volumes_are_mounted_and_leave_no_trace_on_the_host(ns, place):
+    mount, file = {"name": "data", "mountPath": place}, f"{place}/{ns.name}"
+    writes = container(f"open('{file}', 'w').write('kept')", name="init", volumeMounts=[mount])
+    copies = f"import shutil; shutil.copy('{file}', '/dev/termination-log'); open('{file}', 'w')"
+    main = container(copies, volumeMounts=[mount | {"readOnly": True}])
+    existed = Path(place).exists()
+    ns.apply(pod("p", main, restartPolicy="Never", initContainers=[writes], volumes=[{"name": "data", "emptyDir": {}}]))
+    wait_phase(ns, "p", "Failed")
     assert main_status(ns, "p")["state"]["terminated"]["message"] == "kept"
+    assert "Read-only file system" in ns.logs("p")
+    assert (Path(file).exists(), Path(place).exists()) == (False, existed)
 
 
 @pytest.mark.parametrize(("code", "outcome"), [(0, "Complete"), (1, "Failed")])

@@ -9,34 +9,29 @@ from collections.abc import Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pyroute2 import AsyncIPRoute
-
 from tandem.api.base import Json
 from tandem.sandbox import channel, proxy
+from tandem.sandbox.addresses import HOST_IP
 from tandem.sandbox.child import Child
 from tandem.sandbox.errors import SandboxError
-from tandem.sandbox.isolation import HOST_IP, POD_NETWORK
+from tandem.sandbox.network import Network
 
 if TYPE_CHECKING:
     from tandem.sandbox.runner.dcgm import Exporter
     from tandem.sandbox.runner.pods import Runner
 
-_LOOPBACK = 1
-
 
 class Agent:
     def __init__(self, tasks: asyncio.TaskGroup) -> None:
         self._tasks = tasks
+        self._network = Network()
         self._children: dict[str, Child] = {}
         self._servers: list[asyncio.Server] = []
         self._slices: dict[tuple[str, str], dict[str, Json]] = {}
         self._started: tuple[Runner, Exporter] | None = None
 
     async def start_network(self) -> None:
-        # An address with a prefix on the loopback device makes every address in that range local.
-        async with AsyncIPRoute() as routes:
-            await routes.link("set", index=_LOOPBACK, state="up")
-            await routes.addr("add", index=_LOOPBACK, address=HOST_IP, prefixlen=int(POD_NETWORK.split("/")[1]))
+        await self._network.start()
 
     async def spawn(self, name: str, argv: list[str], env: dict[str, str], log: str, cwd: str) -> int:
         self._children[name] = Child(argv, env, Path(log), Path(cwd))
@@ -70,11 +65,12 @@ class Agent:
         from tandem.sandbox.runner.programs import Programs
 
         kube = Kube(server, Path(pki))
-        runner = Runner(kube, Programs(Path(dynamo), Path(tokenizer)), Path(state))
-        self._started = runner, Exporter(runner.pods, kube.http)
+        runner = Runner(kube, self._network, Programs(Path(dynamo), Path(tokenizer)), Path(state))
+        exporter = Exporter(runner.pods, kube.http)
+        runner.on_network = exporter.answer_for
+        self._started = runner, exporter
         self._keep(kube.watch("/api/v1/pods", runner.observe))
         self._keep(kube.watch("/apis/discovery.k8s.io/v1/endpointslices", self._observe_slice))
-        await self._started[1].start()
 
     async def signal_pod(self, namespace: str, name: str, container: str | None, number: int) -> None:
         self._parts()[0].signal(namespace, name, container, number)

@@ -15,11 +15,11 @@ import orjson
 from tandem.api import crd
 from tandem.api.base import Json
 from tandem.sandbox import accounts, pki, state
+from tandem.sandbox.addresses import HOST_IP
 from tandem.sandbox.api import Api
 from tandem.sandbox.channel import Channel
 from tandem.sandbox.control_plane import API_PORT, ControlPlane
 from tandem.sandbox.errors import SandboxError
-from tandem.sandbox.isolation import HOST_IP
 from tandem.sandbox.namespace import Namespace
 from tandem.sandbox.nodes import DCGM_NAMESPACE, DEFAULT_NODES, StandInNode
 from tandem.sandbox.process import Operator, Process

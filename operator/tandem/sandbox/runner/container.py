@@ -2,19 +2,20 @@
 
 import asyncio
 import contextlib
-import functools
 import signal
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from subprocess import SubprocessError
 
 import aiohttp
 
 from tandem.api.base import Json
 from tandem.sandbox.child import Child
-from tandem.sandbox.isolation import mount_account
-from tandem.sandbox.runner import environment
+from tandem.sandbox.mounts import Mount, prepare_container
+from tandem.sandbox.network import PodNetwork
+from tandem.sandbox.runner import environment, volumes
 from tandem.sandbox.runner.kube import Kube
 from tandem.sandbox.runner.programs import (
     CannotStart,
@@ -23,7 +24,6 @@ from tandem.sandbox.runner.programs import (
     command_of,
     expand,
     host_environment,
-    relocate,
 )
 
 LOAD_ANNOTATION = "sandbox.tandem.dev/load-seconds"
@@ -49,6 +49,7 @@ class PodContext:
     kube: Kube
     programs: Programs
     changed: Callable[[], None]
+    network: PodNetwork = field(init=False)
 
 
 class Container:
@@ -122,34 +123,23 @@ class Container:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._stopping.wait(), seconds)
 
-    def _places(self) -> dict[str, Path]:
-        """The folder behind each emptyDir and claim, and the file behind the termination message."""
-        places = {self.spec["terminationMessagePath"]: self._message}
-        volumes = {volume["name"]: volume for volume in self._pod.body["spec"].get("volumes", ())}
-        for mount in self.spec.get("volumeMounts", ()):
-            if claim := volumes[mount["name"]].get("persistentVolumeClaim"):
-                folder = self._pod.folder.parent / "_claims" / Path(claim["claimName"]).name
-            elif "emptyDir" in volumes[mount["name"]]:
-                folder = self._pod.folder / "home/.volumes" / mount["name"]
-            else:
-                continue
-            folder /= mount.get("subPath", "")
-            folder.mkdir(parents=True, exist_ok=True)
-            places[mount["mountPath"].rstrip("/")] = folder
-        return places
-
     def _spawn(self, command: Sequence[str], log: Path, prefix: Sequence[str] = ()) -> Child:
-        pod, home = self._pod, self._pod.folder / "home"
-        places = self._places()
-        argv = [*prefix, *pod.programs.argv(self._python, [relocate(word, places) for word in command])]
-        variables = {name: relocate(value, places) for name, value in self._variables.items()}
+        pod = self._pod
+        argv = [*prefix, *pod.programs.argv(self._python, command)]
         # Wherever the pod would have these, it would be a folder of the host's.
-        private = {"XDG_CACHE_HOME": f"{home}/.cache", "HF_HOME": f"{home}/hub"}
+        private = {"XDG_CACHE_HOME": f"{volumes.HOME}/.cache", "HF_HOME": f"{volumes.HOME}/hub"}
         hostname = pod.body["spec"].get("hostname") or pod.body["metadata"]["name"]
-        env = {"HOSTNAME": hostname, **variables, **host_environment(home, self._python), **private}
+        env = {"HOSTNAME": hostname, **self._variables, **host_environment(volumes.HOME, self._python), **private}
+        mounts = volumes.mounts(pod.body, self.spec, pod.folder, pod.programs.folders)
+        mounts.append(Mount(self._message, Path(self.spec["terminationMessagePath"])))
+
+        def enter() -> None:
+            pod.network.enter()
+            prepare_container(mounts)
+
         try:
-            return Child(argv, env, log, home, functools.partial(mount_account, pod.folder / "account"))
-        except (OSError, ValueError) as error:
+            return Child(argv, env, log, pod.folder / "home", enter)
+        except (OSError, ValueError, SubprocessError) as error:
             raise CannotStart("RunContainerError", str(error)) from error
 
     async def _run_once(self) -> None:

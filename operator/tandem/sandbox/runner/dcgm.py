@@ -27,10 +27,13 @@ class Exporter:
         self._http = http
         self._overrides: dict[tuple[str, str | None], float | None] = {}
 
-    async def start(self) -> None:
-        server = web.ServerRunner(web.Server(self._scrape, access_log=None))
-        await server.setup()
-        await web.TCPSite(server, "0.0.0.0", DCGM_PORT).start()
+    async def answer_for(self, pod: Pod) -> None:
+        """Listens in the pod's network for as long as the pod lasts, if it is an exporter."""
+        body = pod.context.body
+        if DCGM_LABELS.items() <= body["metadata"].get("labels", {}).items():
+            server = web.Server(lambda _: self._scrape(body["spec"]["nodeName"]), access_log=None)
+            listener = pod.context.network.listen(DCGM_PORT)
+            pod.resources.callback((await asyncio.get_running_loop().create_server(server, sock=listener)).close)
 
     def override(self, namespace: str, role: str | None, percent: float | None) -> None:
         if role is None:
@@ -51,12 +54,7 @@ class Exporter:
         except (OSError, aiohttp.ClientError):
             return 0
 
-    async def _scrape(self, request: web.BaseRequest) -> web.Response:
-        ip = request.get_extra_info("sockname", ("",))[0]
-        exporter = next((pod.context.body for pod in self._pods.values() if pod.context.ip == ip), None)
-        if not exporter or not DCGM_LABELS.items() <= exporter["metadata"].get("labels", {}).items():
-            return web.Response(status=404)
-        node = exporter["spec"]["nodeName"]
+    async def _scrape(self, node: str) -> web.Response:
         holders = [pod for pod in self._pods.values() if pod.context.body["spec"]["nodeName"] == node and _gpus(pod)]
         percents = await asyncio.gather(*map(self._percent, holders))
         devices = [(pod, percent) for pod, percent in zip(holders, percents, strict=True) for _ in range(_gpus(pod))]

@@ -4,8 +4,8 @@ import base64
 import re
 
 from tandem.api.base import Json
+from tandem.sandbox.addresses import HOST_IP
 from tandem.sandbox.control_plane import API_PORT
-from tandem.sandbox.isolation import HOST_IP
 from tandem.sandbox.runner.kube import Kube
 from tandem.sandbox.runner.programs import CannotStart, expand
 

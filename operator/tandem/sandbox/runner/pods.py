@@ -1,28 +1,35 @@
 """Runs the pods that the scheduler has placed, and keeps their status true."""
 
 import asyncio
-import ipaddress
+import contextlib
 import itertools
 import logging
 import shutil
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
 
 from tandem.api.base import Json
+from tandem.sandbox.addresses import HOST_IP, POD_NETWORK
 from tandem.sandbox.errors import SandboxError
-from tandem.sandbox.isolation import HOST_IP, LOCAL_HOSTS, POD_NETWORK
+from tandem.sandbox.mounts import LOCAL_HOSTS
+from tandem.sandbox.network import Network
 from tandem.sandbox.pki import write_private
 from tandem.sandbox.runner.container import Container, PodContext, timestamp
 from tandem.sandbox.runner.kube import Kube
 from tandem.sandbox.runner.programs import Programs
 
 _TOKEN_SECONDS = 365 * 24 * 3600
+_LINGER_SECONDS = 30
+"""How long the address of a pod that has gone still refuses connections, rather than leaving them unanswered."""
 
 
 class Pod:
-    def __init__(self, body: Json, ip: str, folder: Path, kube: Kube, programs: Programs) -> None:
+    def __init__(self, body: Json, ip: str, folder: Path, runner: "Runner") -> None:
+        self._runner = runner
         self._dirty = asyncio.Event()
-        self.context = PodContext(body, ip, folder, kube, programs, self._dirty.set)
+        self.resources = contextlib.ExitStack()
+        """Released when the pod no longer exists."""
+        self.context = PodContext(body, ip, folder, runner.kube, runner.programs, self._dirty.set)
         self.containers = [Container(self.context, spec, init=False) for spec in body["spec"]["containers"]]
         self._init = [Container(self.context, spec, init=True) for spec in body["spec"].get("initContainers", ())]
         self._namespace = f"/api/v1/namespaces/{body['metadata']['namespace']}"
@@ -49,6 +56,7 @@ class Pod:
         """Kills what is left of a pod that no longer exists. Its logs stay."""
         for task in self._tasks:
             task.cancel()
+        self.resources.close()
         shutil.rmtree(self.context.folder / "home", ignore_errors=True)
 
     def _start(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
@@ -62,6 +70,10 @@ class Pod:
 
     async def _prepare(self) -> None:
         body, folder, kube = self.context.body, self.context.folder, self.context.kube
+        self.context.network = network = await self._runner.network.attach(self.context.ip)
+        self.resources.callback(asyncio.get_running_loop().call_later, _LINGER_SECONDS, network.close)
+        if self._runner.on_network:
+            await self._runner.on_network(self)
         for name in ("home", "account"):
             shutil.rmtree(folder / name, ignore_errors=True)  # A StatefulSet's pod has the name of its forerunner.
             (folder / name).mkdir(parents=True)
@@ -153,12 +165,14 @@ def _host_names(pod: Json) -> str:
 
 
 class Runner:
-    def __init__(self, kube: Kube, programs: Programs, state: Path) -> None:
+    def __init__(self, kube: Kube, network: Network, programs: Programs, state: Path) -> None:
         self.pods: dict[str, Pod] = {}
-        self._kube = kube
-        self._programs = programs
+        self.kube = kube
+        self.network = network
+        self.programs = programs
+        self.on_network: Callable[[Pod], Awaitable[None]] | None = None
         self._state = state
-        addresses = map(str, ipaddress.ip_network(POD_NETWORK).hosts())
+        addresses = map(str, POD_NETWORK.hosts())
         self._addresses = itertools.cycle(address for address in addresses if address != HOST_IP)
 
     def observe(self, body: Json, gone: bool) -> None:
@@ -175,7 +189,7 @@ class Runner:
             taken = {pod.context.ip for pod in self.pods.values()}
             ip = next(address for address in self._addresses if address not in taken)
             folder = self._state / "pods" / metadata["namespace"] / metadata["name"]
-            self.pods[uid] = Pod(body, ip, folder, self._kube, self._programs)
+            self.pods[uid] = Pod(body, ip, folder, self)
             self.pods[uid].update(body)
         if "subdomain" in spec:
             self._write_hosts()

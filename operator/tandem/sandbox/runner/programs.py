@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+import tandem
 from tandem.api.base import Json
 
 _ENGINE_MODULE = re.compile(r"dynamo\.(vllm|sglang|trtllm)")
@@ -28,14 +29,6 @@ def command_of(container: Json) -> list[str]:
 def expand(text: str, variables: Mapping[str, str]) -> str:
     """`$(NAME)` becomes the variable's value if there is one, and `$$` becomes `$`."""
     return re.sub(r"\$\$|\$\(([^)]*)\)", lambda m: "$" if m[0] == "$$" else variables.get(m[1], m[0]), text)
-
-
-def relocate(word: str, places: Mapping[str, Path]) -> str:
-    """Volumes are not mounted. Instead, an argument or a variable that is a path in one is pointed at its folder."""
-    for inside in sorted(places, key=len, reverse=True):
-        if word == inside or word.startswith(f"{inside}/"):
-            return f"{places[inside]}{word.removeprefix(inside)}"
-    return word
 
 
 def check_image(container: Json, pod_spec: Json) -> None:
@@ -68,6 +61,12 @@ def host_environment(home: Path, python: Path) -> dict[str, str]:
 class Programs:
     dynamo: Path
     tokenizer: Path
+
+    @property
+    def folders(self) -> list[Path]:
+        """What the programs need of the host's file system."""
+        ours = map(Path, (sys.prefix, sys.base_prefix, *tandem.__path__))
+        return [*ours, self.dynamo.parents[1], self.tokenizer]
 
     def interpreter(self, container: Json) -> Path:
         ours = any(re.fullmatch(r"tandem(\.\w+)+", word) for word in command_of(container))

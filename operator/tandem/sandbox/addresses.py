@@ -1,0 +1,7 @@
+"""The sandbox's addresses, which exist only inside it."""
+
+from ipaddress import IPv4Network
+
+POD_NETWORK = IPv4Network("10.244.0.0/16")
+HOST_IP = "10.244.0.1"
+"""Where the control plane listens. Kubernetes refuses loopback addresses in EndpointSlices."""

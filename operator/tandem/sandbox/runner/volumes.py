@@ -1,0 +1,28 @@
+"""The folders behind a container's volumes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tandem.api.base import Json
+from tandem.sandbox.mounts import Mount
+
+HOME = Path("/run/home")
+"""Short, because programs put sockets there, and a socket's path has at most 107 bytes."""
+_ACCOUNT = Path("/run/secrets/kubernetes.io/serviceaccount")
+
+
+def mounts(pod: Json, container: Json, folder: Path, programs: Sequence[Path]) -> list[Mount]:
+    """The container's home, token, emptyDirs and claims. `programs` stay in sight where a volume would hide them."""
+    found = [Mount(folder / "home", HOME), Mount(folder / "account", _ACCOUNT)]
+    volumes = {volume["name"]: volume for volume in pod["spec"].get("volumes", ())}
+    for mount in container.get("volumeMounts", ()):
+        if claim := volumes[mount["name"]].get("persistentVolumeClaim"):
+            source = folder.parent / "_claims" / Path(claim["claimName"]).name
+        elif "emptyDir" in volumes[mount["name"]]:
+            source = folder / "home/.volumes" / mount["name"]
+        else:
+            continue
+        source /= mount.get("subPath", "")
+        source.mkdir(parents=True, exist_ok=True)
+        found.append(Mount(source, Path("/", mount["mountPath"]), mount.get("readOnly", False)))
+    return found + [Mount(path, path) for path in programs if any(path.is_relative_to(m.target) for m in found)]
