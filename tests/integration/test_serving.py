@@ -137,3 +137,17 @@ def test_the_anthropic_api_is_opt_in_and_wakes_a_sleeping_deployment(ns):
     edit(ns, idleTimeout="1h")
     stream = messages(url, stream=True)
     assert stream.status_code == 200 and "event: message_stop" in stream.text
+
+
+def test_the_routers_admin_route_is_closed_until_a_pod_template_opens_it(ns):
+    url = serve(ns, prefill=None)
+
+    def set_threshold():
+        body = {"model": MODEL, "active_decode_blocks_threshold": 0.9}
+        return httpx.post(f"{url}/busy_threshold", json=body, timeout=30, trust_env=False).status_code
+
+    assert set_threshold() == 404 and chat(url, MODEL).ok
+    opened = {"name": "main", "env": [{"name": "DYN_DISABLE_FRONTEND_ADMIN_API", "value": "false"}]}
+    edit(ns, router={"podTemplate": {"spec": {"containers": [opened]}}})
+    ns.wait_for("chat")
+    assert set_threshold() == 200

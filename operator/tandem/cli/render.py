@@ -15,7 +15,7 @@ from tandem.decide.children import children
 from tandem.decide.course import decide
 from tandem.decide.observed import Child, Job, summarise
 from tandem.decide.world import World
-from tandem.manifests import freeze, records, weights
+from tandem.manifests import freeze, records, services, weights
 
 
 def render(deployment: InferenceDeployment, config: Json | None = None) -> tuple[list[Json], tuple[str, ...]]:
@@ -32,7 +32,7 @@ def render(deployment: InferenceDeployment, config: Json | None = None) -> tuple
         raise wanted.refusals[0]
     if course.stalled:
         raise Refusal([Problem("", course.stalled.message)])
-    return wanted.children, revision.warnings
+    return wanted.children, (*revision.warnings, *services.warnings(deployment.spec.router))
 
 
 @click.command("render")

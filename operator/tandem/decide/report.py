@@ -161,6 +161,7 @@ def condition(before: Status, kind: str, state: State, generation: int, now: flo
 def _warnings(world: World, course: Course) -> Iterator[str]:
     if world.update:
         yield from world.revisions[world.update].warnings
+    yield from services.warnings(world.spec.router)
     if course.rollout and course.stable:
         old, new = (world.revisions[name].served_name for name in (course.stable, course.rollout.revision))
         if old != new:

@@ -63,7 +63,13 @@ def _pod(owner: Metadata, router: Router, image: str, role: str) -> Json:
         "image": router.image or image,
         "command": ["python3", "-m", "dynamo.frontend"],
         "args": [*arguments, *map(common.literal, router.extra_args)],
-        "env": [*common.dynamo_env(), common.field_env("DYN_HTTP_HOST", "status.podIP"), env("HOME", "/tmp")],
+        "env": [
+            *common.dynamo_env(),
+            common.field_env("DYN_HTTP_HOST", "status.podIP"),
+            # Otherwise any client could POST /busy_threshold, and have the router refuse all the others.
+            env("DYN_DISABLE_FRONTEND_ADMIN_API", "true"),
+            env("HOME", "/tmp"),
+        ],
         "ports": [{"name": "http", "containerPort": keys.HTTP_PORT}],
         "resources": {"requests": {"cpu": "500m", "memory": "512Mi"}},
         "readinessProbe": _http_probe("/health", 2, 5),

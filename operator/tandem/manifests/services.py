@@ -23,6 +23,16 @@ def front(owner: Metadata, router: Router, selects: str) -> Json:
     return body | {"spec": {"type": router.service.type, "selector": common.selector(owner, selects), "ports": ports}}
 
 
+def warnings(router: Router) -> list[str]:
+    if router.service.type == "ClusterIP":
+        return []
+    return [
+        f"spec.router.service.type: {router.service.type} publishes the routers outside the cluster, and they have no "
+        "authentication: whoever reaches them can use the model and read /metrics. Limit who can, or use ClusterIP "
+        "and spec.router.gateway with a Gateway that authenticates"
+    ]
+
+
 def discovery(owner: Metadata) -> Json:
     body = common.child(owner, "v1", "Service", names.discovery_service(owner.name))
     # Dynamo watches the EndpointSlices that inherit this label, and routes only to pods that are ready in them.
