@@ -79,13 +79,14 @@ def _download(world: World, course: Course, update: str) -> Iterator[Json]:
 
 def _routers(world: World, course: Course, update: str, wanted: Wanted) -> None:
     owner, spec = world.owner, world.spec
-    image = world.revisions[update].resolved.router_image
+    # A new image reaches the Service only with its revision's promotion, so a rollback has nothing to undo.
+    image = world.revisions[course.stable or update].resolved.router_image
     try:
         routers = router.serving(owner, spec, image, spec.router.replicas if course.sleep.routers else 0)
         wanted.router_stamp = routers["metadata"]["annotations"][keys.STAMP_ANNOTATION]
         wanted.children.append(routers)
         if course.probing:
-            wanted.children.append(router.canary(owner, spec, image, update))
+            wanted.children.append(router.canary(owner, spec, world.revisions[update].resolved.router_image, update))
         if course.sleep.phase:
             served = world.revisions[course.goal or update].served_name
             wanted.children.append(activator.deployment(owner, spec, served, world.site))

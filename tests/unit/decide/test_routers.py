@@ -5,8 +5,10 @@ import yaml
 from click.testing import CliRunner
 
 from tandem.api import keys
+from tandem.api.site import DEFAULT_IMAGES, Site
 from tandem.cli import plan, render
 from tests.unit.decide.rolling import serving, uids
+from tests.unit.decide.virtual import VirtualCluster
 
 
 def container(cluster, role=keys.ROUTER):
@@ -47,3 +49,55 @@ def test_published_routers_draw_a_warning_for_as_long_as_they_are_published(kind
 
     cluster.edit(router={"service": None})
     assert cluster.ready().status.warnings == before
+
+
+def refresh(cluster, **images):
+    """As after an upgrade of the operator. Until a promotion, every write must leave the routers' image alone."""
+    stable, image = cluster.status.current_revision, container(cluster)["image"]
+
+    def check():
+        if stable and cluster.status.current_revision == stable:
+            assert container(cluster)["image"] == image
+
+    cluster.checks.append(check)
+    cluster.site = Site(images={**DEFAULT_IMAGES, **images})
+    cluster.annotate(keys.REFRESH_ANNOTATION, "1")
+    cluster.reconcile()
+
+
+@pytest.mark.parametrize("images", [{"mocker": "crash"}, {"mocker": "babble"}, {"router": "crash"}], ids=str)
+def test_a_failed_rollout_never_gives_the_serving_routers_its_image(images):
+    cluster = serving()
+    stable = cluster.requested
+    refresh(cluster, **{"router": "new"} | images)
+    cluster.until(lambda: cluster.status.rollout.failure).run(60)
+    assert (cluster.status.current_revision, container(cluster)["image"]) == (stable, DEFAULT_IMAGES["router"])
+
+
+@pytest.mark.parametrize("asleep", [False, True])
+def test_a_new_router_image_runs_the_canary_and_serves_after_the_promotion(asleep):
+    cluster = VirtualCluster(decode={"autoscaling": {"minReplicas": 0, "maxReplicas": 2}}).ready()
+    if asleep:
+        cluster.idle = True
+        cluster.until(lambda: cluster.status.sleep == "Asleep")
+    refresh(cluster, router="new")
+    cluster.until(lambda: cluster.pods(keys.CANARY))
+    assert container(cluster, keys.CANARY)["image"] == "new"
+    cluster.until(lambda: cluster.status.current_revision == cluster.requested)
+    assert container(cluster)["image"] == "new"
+
+
+def test_a_first_install_that_never_served_takes_a_new_router_image_at_once():
+    cluster = VirtualCluster()
+    cluster.site = Site(images={**DEFAULT_IMAGES, "router": "crash"})
+    cluster.stalled()
+    cluster.run(120)
+    refresh(cluster, router="new")
+    assert container(cluster)["image"] == "new"
+
+
+def test_the_specs_own_router_image_waits_for_no_rollout():
+    cluster = serving()
+    cluster.edit(engine={"image": "hang"}, router={"image": "mine"})
+    cluster.reconcile()
+    assert container(cluster)["image"] == container(cluster, keys.CANARY)["image"] == "mine"

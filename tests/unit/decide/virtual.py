@@ -64,7 +64,7 @@ class VirtualCluster:
             self.add_node(gpus)
         base = {"model": {"name": "org/model"}, "engine": {"name": "mocker"}, "gpu": {"perNode": 8}, "decode": {}}
         self.body = {"metadata": {"name": "chat", "uid": "u", "generation": 1}, "spec": merged(base, spec)}
-        self.status = Status()
+        self.status, self.site = Status(), Site()
         self.objects, self.bodies, self.running, self.events = {}, {}, {}, []
         self.advice, self.idle, self.demand = {}, False, False
         self.claims = set()
@@ -159,14 +159,17 @@ class VirtualCluster:
         )
         seen = [*self.objects.values(), *(run.pod for run in self.running.values())]
         requested = freeze.revision_name(deployment)
-        return World(deployment, self.status, seen, Site(), self.now, requested, nodes=self.nodes, heard=heard, **known)
+        return World(
+            deployment, self.status, seen, self.site, self.now, requested, nodes=self.nodes, heard=heard, **known
+        )
 
     def reconcile(self, dies_after=None):
         """One pass. With `dies_after`, the operator is killed once it has made that many writes."""
         world = self.world()
         if world.requested not in world.frozen and not world.spec.paused:
             try:
-                previous = world.revisions.get(world.update)
+                failed = self.status.rollout and self.status.rollout.failure
+                previous = world.revisions.get(self.status.current_revision if failed else world.update)
                 revision = freeze.freeze(world.deployment, freeze.Lookups(nodes=self.nodes), world.site, previous)
                 self._apply(records.controller_revision(world.owner, revision, next(self._ids)))
                 world = self.world()
