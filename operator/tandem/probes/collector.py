@@ -38,11 +38,17 @@ class Collector:
 
     async def sample(self, targets: Targets, now: float) -> Sample:
         pools = _ready_replicas(targets)
-        pods = [pod for replicas in pools.values() for replica in replicas for pod in replica]
+        replicas = [replica for pool in pools.values() for replica in pool]
+        pods = [pod for replica in replicas for pod in replica]
         serving = [pod for pod in pods if pod.serves]
+        followers = {
+            leader.pod: [pod for pod in replica if not pod.serves]
+            for replica in replicas
+            if (leader := next((pod for pod in replica if pod.serves), None))
+        }
         routers, loads, gpus = await asyncio.gather(
             asyncio.gather(*(traffic(self._http, ip) for ip in targets.routers.values())),
-            asyncio.gather(*(load(self._http, pod) for pod in serving)),
+            asyncio.gather(*(load(self._http, pod, followers.get(pod.pod, ())) for pod in serving)),
             self._gpus.utilization(targets.namespace, {pod.node for pod in pods}, now),
         )
         by_pod = {worker.pod: seen for worker, seen in zip(serving, loads, strict=True)}
@@ -50,8 +56,8 @@ class Collector:
         return Sample(
             at=now,
             pools={
-                role: _pool(replicas, targets.starting.get(role, 0), by_pod, gpus, _pending(routers, role))
-                for role, replicas in pools.items()
+                role: _pool(pool, targets.starting.get(role, 0), by_pod, gpus, _pending(routers, role))
+                for role, pool in pools.items()
             },
             in_flight=_whole((known(seen.in_flight) if seen else None for seen in routers), sum),
             requests_per_second=known(rates.requests_started_total),

@@ -19,6 +19,15 @@ class Series(NamedTuple):
 
 
 class Metrics(dict[str, list[Series]]):
+    @classmethod
+    def joined(cls, replies: Iterable["Metrics"]) -> "Metrics":
+        """The series of several pods, as if one had sent them all."""
+        joined = cls()
+        for reply in replies:
+            for name, series in reply.items():
+                joined.setdefault(name, []).extend(series)
+        return joined
+
     def total(self, name: str, **labels: str) -> float:
         """The sum of the matching series: 0 if there are none, NaN if any is unreadable."""
         return sum(series.value for series in self.get(name, ()) if labels.items() <= series.labels.items())

@@ -1,5 +1,7 @@
 """One worker pod's load, in the same terms for every engine."""
 
+import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -41,7 +43,7 @@ class Worker:
     """The same on all pods of one replica."""
     ready: bool
     serves: bool
-    """False for a follower, which has GPUs and no metrics port."""
+    """False for a follower, which has GPUs and takes no request."""
     engine: str
 
 
@@ -52,21 +54,29 @@ class Load:
     kv: float | None
 
 
-async def load(http: Http, worker: Worker) -> Load | None:
-    metrics = await READER.scrape(http, url(worker.ip, SYSTEM_PORT, "/metrics"))
+async def load(http: Http, worker: Worker, followers: Sequence[Worker] = ()) -> Load | None:
+    # SGLang's leader takes every request, but each pod exports the queues of its own data ranks.
+    pods = [worker, *followers] if worker.engine == "sglang" else [worker]
+    metrics, *others = await asyncio.gather(
+        *(READER.scrape(http, url(pod.ip, SYSTEM_PORT, "/metrics")) for pod in pods)
+    )
     if metrics is None or not metrics.ranks(_IN_FLIGHT, dynamo_endpoint="generate"):
         return None
     in_flight = known(metrics.total(_IN_FLIGHT, dynamo_endpoint="generate"))
     if in_flight is None:
         return None
-    return Load(in_flight, _waiting(metrics, worker, in_flight), _kv(metrics, worker, in_flight))
+    waiting = _waiting(Metrics.joined([metrics, *filter(None, others)]), worker, in_flight)
+    if None in others and in_flight and not waiting:
+        waiting = None  # The backlog may be on the pod that did not answer.
+    return Load(in_flight, waiting, _kv(metrics, worker, in_flight))
 
 
 def _waiting(metrics: Metrics, worker: Worker, in_flight: float) -> float | None:
     # vLLM's total also counts requests whose KV is on its way, which more replicas would not speed up.
     ranks = metrics.ranks(_VLLM_WAITING_BY_REASON, reason="capacity")
     ranks = ranks or [value for name in _WAITING[worker.engine] for value in metrics.ranks(name)]
-    if ranks:
+    # TensorRT-LLM's gauge is an inbox that every step empties, whether or not the requests can run.
+    if ranks and (worker.engine, worker.role) != ("trtllm", PREFILL):
         # Engines refresh their gauges only while they step, so Dynamo's own count is the cap.
         return min(in_flight, sum(ranks) + sum(metrics.ranks(_SGLANG_WAITING_FOR_KV_ROOM)))
     if worker.role == PREFILL or not in_flight:

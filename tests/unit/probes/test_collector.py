@@ -221,7 +221,7 @@ async def test_a_reply_may_break_anywhere_into_chunks(pool):
     assert (seen.in_flight, seen.queue_depth, seen.kv_utilization) == (123, 45, 0.5)
 
 
-async def test_only_whole_replicas_count_and_followers_are_not_asked(pods, sample):
+async def test_only_whole_replicas_count_and_vllms_followers_are_not_asked(pods, sample):
     leader, rank, follower, partial = [await pods.start(9090, vllm(4, 1, 0.5)) for _ in range(4)]
     workers = [
         leader.worker(replica="a"),
@@ -234,3 +234,47 @@ async def test_only_whole_replicas_count_and_followers_are_not_asked(pods, sampl
     assert (pools["decode"].ready, pools["decode"].starting, pools["decode"].in_flight) == (1, 1, 8)
     assert (pools["prefill"].ready, pools["prefill"].starting, pools["prefill"].in_flight) == (0, 2, None)
     assert not follower.requests + partial.requests
+
+
+async def test_tensorrt_llms_empty_inbox_does_not_hide_a_prefill_backlog(pool):
+    seen = await pool(f"{IN_FLIGHT} 20\ntrtllm_num_requests_waiting 0\n", engine="trtllm", role="prefill")
+    assert seen.queue_depth == 19
+
+
+def sglang_ranks(waiting, stage=0):
+    """Dynamo gives every pod a KV gauge for rank 0, which stays at 0 on a follower."""
+    queues = (f'sglang:num_queue_reqs{{dp_rank="{rank}",pp_rank="{stage}"}} {n}\n' for rank, n in waiting.items())
+    return "".join(queues) + 'dynamo_component_gpu_cache_usage_percent{dp_rank="0"} 0\n'
+
+
+@pytest.mark.parametrize(
+    ("in_flight", "on_leader", "follower", "expected"),
+    [
+        (40, 3, sglang_ranks({2: 5, 3: 7}), 15),
+        (40, 0, sglang_ranks({2: 1}) + 'sglang:num_decode_prealloc_queue_reqs{dp_rank="2"} 4\n', 5),
+        (40, 3, sglang_ranks({0: 3, 1: 0}, stage=1), 3),
+        (40, 0, sglang_ranks({}), 0),
+        (4, 3, sglang_ranks({2: 9}), 4),
+        (40, 3, drop, 3),
+        (40, 0, drop, None),
+        (0, 0, drop, 0),
+    ],
+    ids=[
+        "data ranks",
+        "no KV room",
+        "pipeline stage",
+        "tensor only",
+        "stale",
+        "silent",
+        "silent, calm",
+        "silent, idle",
+    ],
+)
+async def test_sglangs_queue_is_added_up_over_a_replicas_pods(pods, sample, in_flight, on_leader, follower, expected):
+    leader = await pods.start(9090, f"{IN_FLIGHT} {in_flight}\n" + sglang_ranks({0: on_leader, 1: 0}))
+    workers = [
+        (await pods.start(9090, follower)).worker(engine="sglang", replica="a", serves=False),
+        leader.worker(engine="sglang", replica="a"),
+    ]
+    seen = (await sample([await pods.start(8000, router_text())], workers)).pools["decode"]
+    assert (seen.queue_depth, seen.in_flight) == (expected, in_flight)
