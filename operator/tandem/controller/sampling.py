@@ -79,6 +79,7 @@ class Listener:
         self._transfer: tuple[str, str, str] | None = None
 
         self._targets = Targets("", {}, (), {})
+        self._paired: list[Worker] = []
         self._pools: dict[str, PoolState] = {}
         self._status, self._slo = Status(), Slo()
         self._idle_timeout: float | None = None
@@ -148,6 +149,9 @@ class Listener:
         # A draining router still carries requests, and they count.
         routers = {pod.name: pod.ip for pod in world.pods(keys.ROUTER) if pod.ready}
         self._targets = Targets(world.owner.namespace, routers, _workers(world), starting)
+        # An aggregated revision, as in a rollout that adds prefill, computes every prompt by design.
+        paired = [name for name, revision in world.revisions.items() if keys.PREFILL in revision.templates]
+        self._paired = [worker for name in paired for worker in _workers(world, name)]
         self._canary = _canary_of(world, course)
         self._canaries = {
             key: found for key, found in self._canaries.items() if self._canary and key == self._canary.key
@@ -191,7 +195,7 @@ class Listener:
             self._wake()
 
     async def _check_transfers(self) -> None:
-        health = await self._transfers.check(_decoders(self._targets.workers))
+        health = await self._transfers.check(self._paired)
         before, self._transfer = self._transfer, (health.status, health.reason, health.message)
         if self._transfer != before:
             self._wake()

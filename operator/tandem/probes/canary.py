@@ -82,7 +82,8 @@ async def probe(
     if not disaggregated:
         return Verdict(True, "ProbePassed", passed)
     gain = await _evidence_since(http, decode_workers, before)
-    if gain.failures or gain.recomputes:
+    # The pair takes live traffic too, of which decode may compute much by right. Of the probe's prompts it may not.
+    if gain.failures or gain.receives_nothing:
         fault = "TransfersFailing" if gain.failures else "PromptsRecomputed"
         return Verdict(False, fault, f"A new decode worker {FAULTS[fault]}")
     unproven = "The decode workers gave no evidence of KV transfer, so it is unchecked. The mocker never gives any."
@@ -107,7 +108,8 @@ async def _evidence_since(http: Http, workers: Sequence[Worker], before: dict[st
         await asyncio.sleep(pause)
         after = await evidence.gather(http, workers)
         gain = evidence.combined(counts.since(before.get(pod, Evidence())) or counts for pod, counts in after.items())
-        if gain.transfers or gain.failures or gain.recomputes or all(pod.engine == "mocker" for pod in workers):
+        proven = gain.transfers and not gain.receives_nothing
+        if proven or gain.failures or all(pod.engine == "mocker" for pod in workers):
             break
     return gain
 

@@ -1,4 +1,4 @@
-"""What a decode worker's counters say about KV transfer."""
+"""What a worker's counters say about KV transfer."""
 
 import asyncio
 import math
@@ -14,6 +14,7 @@ _TOKENS = "vllm:prompt_tokens_by_source_total"
 _FIRST_TOKENS = "vllm:time_to_first_token_seconds_count"
 _STAGES = "sglang:per_stage_req_latency_seconds_count"
 _CANCELLED = "dynamo_component_cancellation_total"
+_EXPIRED = "vllm:nixl_num_kv_expired_reqs_total"
 _TRANSFERS = ("vllm:nixl_bytes_transferred_count", "trtllm_kv_transfer_success_total")
 _FAILED = (
     "vllm:nixl_num_failed_transfers_total",
@@ -22,7 +23,7 @@ _FAILED = (
 )
 # The in-flight gauge is on every worker, so one with no evidence still reads as having answered.
 _READER = Reader(
-    [_TOKENS, _FIRST_TOKENS, _STAGES, _CANCELLED, *_TRANSFERS, *_FAILED, "dynamo_component_inflight_requests"]
+    [_TOKENS, _FIRST_TOKENS, _STAGES, _CANCELLED, _EXPIRED, *_TRANSFERS, *_FAILED, "dynamo_component_inflight_requests"]
 )
 
 MIN_REQUESTS = 3
@@ -40,6 +41,10 @@ class Evidence(NamedTuple):
     received_tokens: float = 0
     computed_tokens: float = 0
     """Hits in the worker's own prefix cache are neither received nor computed."""
+    expired: float = 0
+    """On prefill: requests whose KV was dropped because no decode worker read it or said that it had no need to."""
+    connectors: float = 0
+    """vLLM engines that run the NIXL connector, which exports its counters from the start."""
 
     @property
     def failures(self) -> float:
@@ -49,6 +54,10 @@ class Evidence(NamedTuple):
     def recomputes(self) -> bool:
         excess = self.computed_tokens - _OWN_TOKENS * self.requests
         return self.requests >= MIN_REQUESTS and excess > self.received_tokens
+
+    @property
+    def receives_nothing(self) -> bool:
+        return self.recomputes and not self.received_tokens
 
     def since(self, before: "Evidence") -> "Evidence | None":
         """None if the worker has restarted in between."""
@@ -78,4 +87,6 @@ def _read(metrics: Metrics, engine: str) -> Evidence:
         # vLLM counts blocks loaded from CPU offload as external too.
         received_tokens=metrics.total(_TOKENS, source="external_kv_transfer") if transfers else 0,
         computed_tokens=metrics.total(_TOKENS, source="local_compute"),
+        expired=metrics.total(_EXPIRED),
+        connectors=len(metrics.get(_EXPIRED, ())),
     )

@@ -66,7 +66,7 @@ class VirtualCluster:
         self.body = {"metadata": {"name": "chat", "uid": "u", "generation": 1}, "spec": merged(base, spec)}
         self.status, self.site = Status(), Site()
         self.objects, self.bodies, self.running, self.events = {}, {}, {}, []
-        self.advice, self.idle, self.demand = {}, False, False
+        self.advice, self.idle, self.demand, self.transfer = {}, False, False, None
         self.claims = set()
         self.others = {}
         """GPUs that other tenants hold, by node."""
@@ -156,6 +156,7 @@ class VirtualCluster:
             idle=self.idle,
             demand=self.demand,
             canaries=canaries,
+            transfer=self.transfer,
         )
         seen = [*self.objects.values(), *(run.pod for run in self.running.values())]
         requested = freeze.revision_name(deployment)

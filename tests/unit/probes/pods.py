@@ -83,8 +83,21 @@ def transfers(count=0, failed=0, requests=None, received=None, computed=0, cache
     return (
         f'vllm:nixl_bytes_transferred_count{{engine="0"}} {count}\n'
         f'vllm:nixl_num_failed_transfers_total{{engine="0"}} {failed}\n'
+        f'vllm:nixl_num_kv_expired_reqs_total{{engine="0"}} 0\n'
         f'vllm:time_to_first_token_seconds_count{{engine="0"}} {count if requests is None else requests}\n'
         f'{source}{{source="external_kv_transfer"}} {count * 1000 if received is None else received}\n'
         f'{source}{{source="local_compute"}} {computed}\n'
         f'{source}{{source="local_cache_hit"}} {cached}\n'
     )
+
+
+def prefilled(requests, expired=0):
+    """A vLLM prefill worker's counters."""
+    return (
+        f'vllm:time_to_first_token_seconds_count{{engine="0"}} {requests}\n'
+        f'vllm:nixl_num_kv_expired_reqs_total{{engine="0"}} {expired}\n'
+    )
+
+
+def without_nixl(text):
+    return "".join(line for line in text.splitlines(keepends=True) if "nixl" not in line)

@@ -161,6 +161,8 @@ def test_rules_tables_and_indentation_are_not_collapse(pieces):
         (transfers(54, 2), True, "ProbePassed"),
         (transfers(53, 3), False, "TransfersFailing"),
         (transfers(50, 2, requests=54, computed=1000), False, "PromptsRecomputed"),
+        # Beside the probe, live requests with prompt_logprobs.
+        (transfers(54, 2, requests=90, computed=50_000), True, "ProbePassed"),
     ],
 )
 async def test_transfer_is_judged_by_what_the_probe_added_even_if_counters_lag(pods, probe, after, passed, reason):

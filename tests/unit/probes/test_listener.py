@@ -13,7 +13,7 @@ from tandem.manifests import names
 from tandem.probes import canary
 from tandem.probes.dcgm import GpuSource
 from tests.unit.decide.virtual import VirtualCluster
-from tests.unit.probes.pods import drop
+from tests.unit.probes.pods import drop, prefilled, transfers, without_nixl
 from tests.unit.probes.test_canary import status, stream
 
 
@@ -115,3 +115,27 @@ async def test_what_a_pool_asked_for_before_it_slept_is_forgotten(scene, monkeyp
     cluster.idle, cluster.demand = False, True
     cluster.until(lambda: cluster.status.sleep is None)
     assert await advice() == 1
+
+
+async def test_expiring_kv_is_reported_and_neither_it_nor_an_aggregated_revision_holds_up_a_rollout(scene, pods):
+    pool = {"parallelism": {"tensor": 1}}
+    cluster = VirtualCluster(engine={"name": "vllm"}, decode=pool).ready()
+    old = cluster.requested
+    cluster.edit(prefill=pool, rollout={"canary": {"duration": "5m"}})
+    cluster.until(lambda: cluster.requested in cluster.routable())
+    counters = {
+        (old, "decode"): without_nixl(transfers(requests=50, computed=50_000)),
+        (cluster.requested, "prefill"): prefilled(20, 10),
+        (cluster.requested, "decode"): transfers(20),
+    }
+    for (revision, role), text in counters.items():
+        (pod,) = cluster.pods(role, revision)
+        cluster.running[pod.name].pod = replace(pod, ip=(await pods.start(9090, text)).ip)
+    world = cluster.world()
+    scene.listener.follow(world, decide(world), cluster.status)
+    scene.listener.stop()
+    await scene.listener._check_transfers()
+
+    cluster.transfer = scene.listener.heard().transfer
+    assert cluster.ready().status.current_revision == cluster.requested
+    assert cluster.condition("KVTransferHealthy").reason == "KVExpiring"

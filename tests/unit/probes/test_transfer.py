@@ -1,9 +1,10 @@
-from itertools import groupby
+from itertools import accumulate, groupby
 
 import pytest
 
+from tandem.probes.prefill import WINDOW
 from tandem.probes.transfer import TransferWatch
-from tests.unit.probes.pods import captured, drop, transfers
+from tests.unit.probes.pods import captured, drop, prefilled, transfers, without_nixl
 
 
 @pytest.fixture
@@ -98,3 +99,69 @@ async def test_one_broken_worker_is_named_until_it_is_gone(pods, http):
     assert "decode-bad" in (await watch.check([good, bad])).message
     assert (await watch.check([good])).status == "True"
     assert (await watch.check([])).status == "Unknown"
+
+
+@pytest.fixture
+def pair(pods, http):
+    async def over(*steps):
+        prefill, decode, watch = await pods.start(9090, ""), await pods.start(9090, ""), TransferWatch(http)
+        workers, found = [prefill.worker("prefill", pod="prefill-a"), decode.worker()], []
+        for prefill.reply, decode.reply in steps:
+            found.append(await watch.check(workers))
+        return found
+
+    return over
+
+
+def served(requests, expired=0):
+    return prefilled(requests, expired), transfers(requests)
+
+
+def computed(requests):
+    return transfers(10, requests=10 + requests, computed=requests * 500)
+
+
+@pytest.mark.parametrize("later", [served(12, 2), served(1000, 30)], ids=["two", "a small share"])
+async def test_stray_expiries_are_mentioned_for_a_while_and_are_no_fault(pair, later):
+    first, *noted, last = await pair(served(10), *[later] * (WINDOW + 1))
+    assert {health.status for health in noted} == {"True"} and last == first
+    assert all("expired unread" in health.message for health in noted) and "expired" not in first.message
+
+
+async def test_kv_that_keeps_expiring_is_a_fault_with_its_likely_causes_until_it_stops(pair):
+    first, *faulty, last = await pair(served(10), served(16, 3), (drop, transfers(16)), *[served(16, 3)] * WINDOW)
+    (fault,) = set(faulty)
+    assert (fault.status, fault.reason) == ("False", "KVExpiring") and last == first
+    assert all(words in fault.message for words in ("prefill-a", "n above 1", "backlog"))
+
+
+async def test_a_share_of_expiries_around_the_limit_does_not_flap(pair):
+    expired = [0, *accumulate(([7] * WINDOW + [3] * WINDOW) * 3)]
+    found = await pair(*(served(100 * (step + 1), count) for step, count in enumerate(expired)))
+    assert [status for status, _ in groupby(health.status for health in found)] == ["True", "False"]
+
+
+@pytest.mark.parametrize("later", [prefilled(5006, 23), prefilled(6, 3)], ids=["running", "restarted"])
+async def test_a_long_healthy_past_does_not_hide_new_expiries_from_a_new_operator(pair, later):
+    assert reasons(await pair(served(5000, 20), (later, transfers(5006)))) == ["Transferring", "KVExpiring"]
+
+
+async def test_prompts_that_ask_for_logprobs_are_computed_by_decode_and_are_no_fault(pair):
+    steps = [(prefilled(10 + count), computed(count)) for count in range(0, 200, 10)]
+    steps[5] = drop, computed(50)
+    assert set(reasons(await pair(*steps))) == {"Transferring"}
+    assert reasons(await pair((prefilled(5), computed(9000)))) == ["Transferring"]
+
+
+@pytest.mark.parametrize(
+    ("step", "reason"),
+    [
+        (lambda n: (prefilled(10 + n), without_nixl(computed(n))), "PromptsRecomputed"),
+        (lambda n: (without_nixl(prefilled(10 + n)), computed(n)), "PromptsRecomputed"),
+        (lambda n: (prefilled(10), computed(n)), "PromptsRecomputed"),
+        (lambda n: (prefilled(10 + n, max(0, n - 10)), computed(n)), "KVExpiring"),
+    ],
+    ids=["no connector on decode", "no connector on prefill", "prefill is bypassed", "decode ignores the offer"],
+)
+async def test_a_decode_pool_that_really_gets_no_kv_is_a_fault(pair, step, reason):
+    assert reasons(await pair(*map(step, range(0, 40, 10))))[-1] == reason

@@ -43,7 +43,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.deployment }} fails to move KV from prefill to decode"
-          description: Read the KVTransferHealthy condition, then check spec.kvTransfer and the nodes' NICs.
+          description: The KVTransferHealthy condition names the worker, and says what to check.
       - alert: TandemPoolShort
         expr: |
           max by (namespace, deployment, role) (tandem_pool_ready_replicas)
