@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from tandem.api import keys
 from tandem.api.problems import Problem, Refusal
 from tandem.api.revision import Fabric, Placement
 from tandem.api.site import Node
@@ -98,6 +99,15 @@ def env(worker: Worker) -> dict[str, str]:
         if worker.placement.nodes > 1:
             settings |= {"NCCL_NET": "IB", "NCCL_IB_HCA": devices and f"={devices}"}
     return {name: value for name, value in settings.items() if value}
+
+
+def unread_kv_gauges(worker: Worker) -> list[str]:
+    """Gauges that stay above 0 while a worker that has answered still holds KV for decode to read.
+
+    Only vLLM needs one. SGLang keeps such a request in flight, and Dynamo waits for TensorRT-LLM's after SIGTERM.
+    """
+    # Blocks that only the prefix cache keeps count as free.
+    return ["vllm:kv_cache_usage_perc"] if worker.spec.engine.name == "vllm" and worker.role == keys.PREFILL else []
 
 
 def admits_tcp(ucx_tls: str) -> bool:

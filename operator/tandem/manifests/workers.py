@@ -42,6 +42,7 @@ def generate(
     if worker.fabric and worker.fabric.transport != "TCP":
         context["capabilities"]["add"] = ["IPC_LOCK"]
     command = ["python3", "-m", engine.module]
+    hook = scripts.command("drain", keys.SYSTEM_PORT, SETTLE_SECONDS, drain, *transport.unread_kv_gauges(worker))
     main = {
         "name": keys.CONTAINER,
         "image": image,
@@ -51,9 +52,7 @@ def generate(
         "ports": [{"name": "system", "containerPort": keys.SYSTEM_PORT}],
         "resources": resources,
         **_probes(ranks),
-        "lifecycle": {
-            "preStop": {"exec": {"command": scripts.command("drain", keys.SYSTEM_PORT, SETTLE_SECONDS, drain)}}
-        },
+        "lifecycle": {"preStop": {"exec": {"command": hook}}},
         "volumeMounts": [{"name": _SHM, "mountPath": "/dev/shm"}, *weights.mounts],
         "securityContext": context,
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -121,8 +120,10 @@ def _resources(line: CommandLine) -> tuple[Json, str]:
     """The container's resources and the size of its /dev/shm, where vLLM also keeps offloaded blocks."""
     worker = line.worker
     gpus = worker.placement.gpus_per_pod
-    # Little enough to fit the smallest cloud machines that have that many GPUs.
-    cpu, memory = ("50m", 128 * _MIB) if worker.spec.engine.name == "mocker" else (str(2 * gpus), 8192 * _MIB * gpus)
+    # Little enough to fit the smallest cloud machines that have that many GPUs. NIXL's progress thread, of which each
+    # GPU has one, polls without a pause and has no setting for it.
+    cores = (3 if worker.spec.disaggregated else 2) * gpus
+    cpu, memory = ("50m", 128 * _MIB) if worker.spec.engine.name == "mocker" else (str(cores), 8192 * _MIB * gpus)
     size = _quantity(memory + line.engine.offload(worker))
     devices = {worker.placement.gpu_resource: gpus} if _takes_gpus(worker) else {}
     limits = {
@@ -145,13 +146,18 @@ def _env(owner: Metadata, revision: str, line: CommandLine) -> list[Json]:
         "DYN_NAMESPACE": names.dynamo_namespace(owner.name),
         "DYN_NAMESPACE_WORKER_SUFFIX": revision,
         "DYN_SYSTEM_PORT": keys.SYSTEM_PORT,
-        "DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS": '["generate"]',
+        # Dynamo would log an error for each probe while the model loads, and colour codes in every line.
+        "DYN_LOG": "info,tower_http=off",
+        "DYN_SDK_DISABLE_ANSI_LOGGING": "1",
         # Its own test requests queue behind real ones, and would fail a worker that is only busy.
         "DYN_HEALTH_CHECK_ENABLED": "false",
         "DYN_GRACEFUL_SHUTDOWN_GRACE_PERIOD_SECS": KV_READ_SECONDS,
         **line.engine.env(line.worker),
         **transport.env(line.worker),
     }
+    if line.worker.spec.engine.name == "mocker":
+        # Deprecated, but the mocker registers no health check of its own, and without this never turns healthy.
+        settings["DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS"] = '["generate"]'
     return common.dynamo_env() + [
         common.field_env(name, "status.podIP") if value == POD_IP else common.env(name, value)
         for name, value in settings.items()

@@ -92,6 +92,22 @@ def test_one_setting_drives_the_drain_and_a_longer_grace_period(timeout, seconds
 
 
 @pytest.mark.parametrize("engine", [*REAL_ENGINES, "mocker"])
+def test_only_a_vllm_prefill_worker_waits_for_its_kv_cache_to_empty(engine):
+    revision = frozen(engine={"name": engine})
+    gauges = {role: main(revision, role)["lifecycle"]["preStop"]["exec"]["command"][6:] for role in revision.templates}
+    assert gauges == {"prefill": ["vllm:kv_cache_usage_perc"] if engine == "vllm" else [], "decode": []}
+
+
+@pytest.mark.parametrize("engine", [*REAL_ENGINES, "mocker"])
+def test_only_the_mocker_gets_the_deprecated_health_variable(engine):
+    assert ("DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS" in env(frozen(engine={"name": engine}))) == (engine == "mocker")
+
+
+def test_a_worker_that_runs_nixl_requests_a_further_core_for_each_gpu():
+    assert [main(one)["resources"]["requests"]["cpu"] for one in (frozen(prefill=None), frozen())] == ["4", "6"]
+
+
+@pytest.mark.parametrize("engine", [*REAL_ENGINES, "mocker"])
 def test_every_worker_has_shared_memory_and_is_never_best_effort(engine):
     revision = frozen(engine={"name": engine})
     for role in revision.templates:

@@ -14,13 +14,16 @@ from tandem.manifests import scripts
 
 METRICS = """dynamo_component_inflight_requests{{dynamo_component="backend",dynamo_endpoint="kv_query"}} 7
 dynamo_component_inflight_requests{{dynamo_endpoint="generate",worker_id="1"}} {}
+vllm:kv_cache_usage_perc{{engine="0",model_name="m"}} 0.0
+vllm:kv_cache_usage_perc{{engine="1",model_name="m"}} {}
+vllm:kv_cache_usage_perc_peak{{engine="1",model_name="m"}} 0.5
 """
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         worker = self.server
-        body = METRICS.format(worker.in_flight).encode()
+        body = METRICS.format(worker.in_flight, worker.kv_usage).encode()
         self.send_response(worker.metrics_status if self.path == "/metrics" else worker.health)
         self.end_headers()
         self.wfile.write(body)
@@ -37,6 +40,7 @@ class Member(ThreadingHTTPServer):
         super().__init__((f"127.0.0.1{rank}", port), Handler, bind_and_activate=False)
         self.server_bind()  # The port is ours, and refuses connections until `start`.
         self.in_flight, self.health, self.metrics_status, self.asked = 0, 200, 200, threading.Semaphore(0)
+        self.kv_usage = 0.0
 
     def start(self):
         self.server_activate()
@@ -79,6 +83,7 @@ def replica():
 
 
 FOREVER = 3600
+KV_USAGE = "vllm:kv_cache_usage_perc"
 
 
 def test_a_busy_worker_is_held_until_its_last_stream_ends(replica):
@@ -88,6 +93,22 @@ def test_a_busy_worker_is_held_until_its_last_stream_ends(replica):
     assert worker.keeps(drain)
     worker.in_flight = 0
     assert drain.wait(30) == 0
+
+
+@pytest.mark.parametrize("holder", [0, 1])
+def test_a_prefill_replica_is_held_until_the_kv_of_every_data_rank_has_been_read(replica, holder):
+    members = [replica.leader.start(), replica.member(1).start()]
+    members[holder].kv_usage = 4.2e-05
+    drain = replica.run("drain", 0, FOREVER, KV_USAGE, rank=0, serving=2)
+    assert members[holder].keeps(drain)
+    members[holder].kv_usage = 0.0
+    assert drain.wait(30) == 0
+
+
+@pytest.mark.parametrize("arguments", [(0.2, KV_USAGE), (FOREVER,)], ids=["past the timeout", "not asked to"])
+def test_kv_that_is_never_read_does_not_hold_a_worker_for_good(replica, arguments):
+    replica.leader.start().kv_usage = 0.004
+    assert replica.run("drain", 0, *arguments).wait(30) == 0
 
 
 def test_a_stream_that_never_ends_is_held_only_until_the_timeout(replica):

@@ -1,4 +1,7 @@
-"""A worker's preStop hook: returns when the replica has no request left. Arguments: port, settle, timeout."""
+"""A worker's preStop hook: returns when the replica has no work left.
+
+Arguments: port, settle, timeout, then any gauges that must reach 0 beside the requests in flight.
+"""
 
 import os
 import re
@@ -6,7 +9,8 @@ import sys
 import time
 from http.client import HTTPConnection, HTTPException
 
-IN_FLIGHT = re.compile(r'^dynamo_component_inflight_requests\{.*dynamo_endpoint="generate".*\} (\S+)', re.MULTILINE)
+IN_FLIGHT = r'dynamo_component_inflight_requests\{.*dynamo_endpoint="generate"'
+WORK = re.compile("(?m)^(?:" + "|".join([IN_FLIGHT, *(rf"{name}\{{" for name in sys.argv[4:])]) + r").*\} (\S+)")
 LEADER_EXIT_SECONDS = 20
 
 
@@ -33,7 +37,7 @@ def busy(host: str) -> bool:
         # Without a count, assume streams, unless the worker says that it is still loading.
         health = get(host, "/health")
         return health is not None and health[0] != 503
-    return metrics is not None and any(float(count) > 0 for count in IN_FLIGHT.findall(metrics[1]))
+    return metrics is not None and any(float(count) > 0 for count in WORK.findall(metrics[1]))
 
 
 def main() -> None:

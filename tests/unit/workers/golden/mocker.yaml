@@ -57,12 +57,14 @@ spec:
         - {name: DYN_NAMESPACE, value: qwen-tandem}
         - {name: DYN_NAMESPACE_WORKER_SUFFIX, value: 15bee25c}
         - {name: DYN_SYSTEM_PORT, value: '9090'}
-        - {name: DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS, value: '["generate"]'}
+        - {name: DYN_LOG, value: 'info,tower_http=off'}
+        - {name: DYN_SDK_DISABLE_ANSI_LOGGING, value: '1'}
         - {name: DYN_HEALTH_CHECK_ENABLED, value: 'false'}
         - {name: DYN_GRACEFUL_SHUTDOWN_GRACE_PERIOD_SECS, value: '5'}
         - {name: UCX_TLS, value: 'tcp,cuda_copy,cuda_ipc,sm,self'}
         - {name: UCX_TCP_TX_SEG_SIZE, value: 1M}
         - {name: UCX_TCP_RX_SEG_SIZE, value: 1M}
+        - {name: DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS, value: '["generate"]'}
         ports:
         - {name: system, containerPort: 9090}
         resources:

@@ -62,7 +62,8 @@ spec:
         - {name: DYN_NAMESPACE, value: qwen-tandem}
         - {name: DYN_NAMESPACE_WORKER_SUFFIX, value: c478c313}
         - {name: DYN_SYSTEM_PORT, value: '9090'}
-        - {name: DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS, value: '["generate"]'}
+        - {name: DYN_LOG, value: 'info,tower_http=off'}
+        - {name: DYN_SDK_DISABLE_ANSI_LOGGING, value: '1'}
         - {name: DYN_HEALTH_CHECK_ENABLED, value: 'false'}
         - {name: DYN_GRACEFUL_SHUTDOWN_GRACE_PERIOD_SECS, value: '5'}
         - name: SGLANG_HOST_IP

@@ -59,7 +59,8 @@ spec:
         - {name: DYN_NAMESPACE, value: qwen-tandem}
         - {name: DYN_NAMESPACE_WORKER_SUFFIX, value: 3c8ed9db}
         - {name: DYN_SYSTEM_PORT, value: '9090'}
-        - {name: DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS, value: '["generate"]'}
+        - {name: DYN_LOG, value: 'info,tower_http=off'}
+        - {name: DYN_SDK_DISABLE_ANSI_LOGGING, value: '1'}
         - {name: DYN_HEALTH_CHECK_ENABLED, value: 'false'}
         - {name: DYN_GRACEFUL_SHUTDOWN_GRACE_PERIOD_SECS, value: '5'}
         - {name: TRTLLM_NIXL_KVCACHE_BACKEND, value: LIBFABRIC}
@@ -68,7 +69,7 @@ spec:
         ports:
         - {name: system, containerPort: 9090}
         resources:
-          requests: {cpu: '4', memory: 16Gi, nvidia.com/gpu: '2', vpc.amazonaws.com/efa: '1'}
+          requests: {cpu: '6', memory: 16Gi, nvidia.com/gpu: '2', vpc.amazonaws.com/efa: '1'}
           limits: {nvidia.com/gpu: '2', vpc.amazonaws.com/efa: '1'}
         startupProbe:
           httpGet: {path: /live, port: system}

@@ -59,7 +59,8 @@ spec:
         - {name: DYN_NAMESPACE, value: qwen-tandem}
         - {name: DYN_NAMESPACE_WORKER_SUFFIX, value: d9938718}
         - {name: DYN_SYSTEM_PORT, value: '9090'}
-        - {name: DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS, value: '["generate"]'}
+        - {name: DYN_LOG, value: 'info,tower_http=off'}
+        - {name: DYN_SDK_DISABLE_ANSI_LOGGING, value: '1'}
         - {name: DYN_HEALTH_CHECK_ENABLED, value: 'false'}
         - {name: DYN_GRACEFUL_SHUTDOWN_GRACE_PERIOD_SECS, value: '5'}
         - name: VLLM_HOST_IP
@@ -76,7 +77,7 @@ spec:
         ports:
         - {name: system, containerPort: 9090}
         resources:
-          requests: {cpu: '4', memory: 16Gi, nvidia.com/gpu: '2', rdma/ib: '1'}
+          requests: {cpu: '6', memory: 16Gi, nvidia.com/gpu: '2', rdma/ib: '1'}
           limits: {nvidia.com/gpu: '2', rdma/ib: '1'}
         startupProbe:
           httpGet: {path: /live, port: system}
