@@ -15,6 +15,7 @@ from tandem.decide.children import children
 from tandem.decide.course import decide
 from tandem.decide.observed import Child, Job, summarise
 from tandem.decide.world import World
+from tandem.engines import parsers
 from tandem.manifests import freeze, records, services, weights
 
 
@@ -32,7 +33,8 @@ def render(deployment: InferenceDeployment, config: Json | None = None) -> tuple
         raise wanted.refusals[0]
     if course.stalled:
         raise Refusal([Problem("", course.stalled.message)])
-    return wanted.children, (*revision.warnings, *services.warnings(deployment.spec.router))
+    spec = deployment.spec
+    return wanted.children, (*revision.warnings, *services.warnings(spec.router), *parsers.router_warnings(spec))
 
 
 @click.command("render")

@@ -14,6 +14,7 @@ from tandem.decide import rollout, trouble
 from tandem.decide.course import Course
 from tandem.decide.observed import Route, Workload
 from tandem.decide.world import World
+from tandem.engines import parsers
 from tandem.manifests import names, network, services
 
 MAX_MESSAGE = 2000
@@ -162,6 +163,7 @@ def _warnings(world: World, course: Course) -> Iterator[str]:
     if world.update:
         yield from world.revisions[world.update].warnings
     yield from services.warnings(world.spec.router)
+    yield from parsers.router_warnings(world.spec)
     if course.rollout and course.stable:
         old, new = (world.revisions[name].served_name for name in (course.stable, course.rollout.revision))
         if old != new:

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
-from tandem.engines import base
+from tandem.engines import base, batch, parsers
 from tandem.engines.base import LEADER, PARALLELISM, RENDEZVOUS_PORT, Engine, Ranks, Report, Setting, Worker, words
+from tandem.sizing import rules
 
 KV_DTYPES = words("auto bf16 bfloat16 fp4_mx_block16 fp8_e4m3 fp8_e5m2 mxfp8 nvfp4")
 QUANTIZATIONS = words(
@@ -52,6 +53,7 @@ def _settings(worker: Worker) -> list[Setting]:
         Setting("--dp-size", layout.data > 1 and layout.data),
         Setting("--enable-dp-attention", layout.data > 1),
         Setting("--ep-size", layout.expert > 1 and layout.expert),
+        Setting("--moe-dense-tp-size", rules.needs_whole_dense(worker.facts, layout) and 1),
         Setting("--trust-remote-code", model.trust_remote_code, "spec.model.trustRemoteCode"),
         Setting("--context-length", model.max_context_length, "spec.model.maxContextLength"),
         Setting("--quantization", _quantization(worker), "spec.model.quantization"),
@@ -61,7 +63,9 @@ def _settings(worker: Worker) -> list[Setting]:
         Setting("--hicache-size", host_gb or None, "spec.kvCache.offload"),
         Setting("--grammar-backend", _grammar(worker), "spec.model.structuredOutputs"),
         *base.parser_settings(spec),
+        Setting("--reasoning-parser", parsers.IN_SGLANG.get(model.reasoning_parser or "")),
         *_speculation(worker),
+        Setting("--max-running-requests", batch.sglang(worker)),
         Setting("--kv-events-config", base.KV_EVENTS),
         Setting("--enable-metrics", True),
     ]
@@ -93,6 +97,8 @@ def _env(worker: Worker) -> dict[str, str]:
     env = {"SGLANG_HOST_IP": base.POD_IP}
     if worker.spec.disaggregated:
         env["SGLANG_DISAGGREGATION_NIXL_BACKEND"] = "LIBFABRIC" if worker.efa else "UCX"
+    if rules.needs_whole_shared(worker.facts, worker.placement.layout):
+        env["SGLANG_SHARED_EXPERT_TP1"] = "1"
     return env
 
 

@@ -41,6 +41,8 @@ def _settings(worker: Worker) -> list[Setting]:
         Setting("--trtllm.trust_remote_code", model.trust_remote_code, "spec.model.trustRemoteCode"),
         Setting("--trtllm.cache_transceiver_config.backend", spec.disaggregated and "NIXL", "spec.kvTransfer"),
         Setting("--trtllm.disable_overlap_scheduler", worker.role == keys.PREFILL),
+        # Without it, a prompt longer than one step's 8,192 tokens is rejected.
+        Setting("--trtllm.enable_chunked_prefill", worker.reads_prompts),
         *_speculation(worker),
     ]
 

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 from tandem.api import keys
 from tandem.api.base import Json
-from tandem.engines import base
+from tandem.engines import base, batch, parsers
 from tandem.engines.base import LEADER, PARALLELISM, RENDEZVOUS_PORT, Engine, Ranks, Report, Setting, Worker, words
 
 KV_DTYPES = words(
@@ -58,7 +58,10 @@ def _settings(worker: Worker) -> list[Setting]:
         Setting("--quantization", _own(worker.requantization), "spec.model.quantization"),
         Setting("--block-size", spec.kv_cache.block_size, "spec.kvCache.blockSize"),
         Setting("--kv-cache-dtype", _kv_dtype(worker), "spec.kvCache.dtype"),
+        Setting("--max-num-seqs", batch.vllm(worker)),
         *base.parser_settings(spec),
+        # Not --reasoning-parser, which would also stop a worker whose tokenizer lacks the parser's tokens.
+        Setting("--structured-outputs-config.reasoning_parser", parsers.IN_VLLM.get(model.reasoning_parser or "")),
         Setting("--kv-events-config", {**base.KV_EVENTS, "enable_kv_cache_events": True}),
         Setting("--structured-outputs-config.backend", _own(worker.grammar), "spec.model.structuredOutputs"),
         *_connector(worker),
@@ -75,7 +78,8 @@ def _connector(worker: Worker) -> list[Setting]:
         role = "kv_producer" if worker.role == keys.PREFILL else "kv_consumer"
         chosen.append(_named("NixlConnector", role, backends=["LIBFABRIC" if worker.efa else "UCX"]))
     if worker.offload:
-        per_data_rank = worker.offload * placement.nodes // placement.layout.data
+        # Every pod of a data rank that spans nodes maps the rank's whole amount.
+        per_data_rank = min(worker.offload, worker.offload * placement.nodes // placement.layout.data)
         chosen.append(_named("OffloadingConnector", "kv_both", cpu_bytes_to_use=per_data_rank))
     if not chosen:
         return []

@@ -106,6 +106,11 @@ def about_pair(searches: Mapping[str, PoolSearch], chosen: Mapping[str, Option])
             "spec.decode.parallelism.tensor: SGLang moves KV slowly between unequal tensor sizes, and for some hybrid "
             f"models not at all; prefill has {chosen[PREFILL].layout.tensor}"
         )
+    if rules.unequal_blocks(spec, facts, chosen[PREFILL].layout, chosen[DECODE].layout):
+        yield (
+            f"spec.decode.parallelism.tensor: {rules.UNEQUAL_BLOCKS}, and with most attention kernels vLLM then fails "
+            f"every request; use the same on both pools (prefill has {chosen[PREFILL].layout.tensor})"
+        )
     ours, theirs = prefill.hardware, decode.hardware
     if spec.engine.name == "vllm" and ours.gpu and theirs.gpu and ours.gpu.narrowest != theirs.gpu.narrowest:
         yield (

@@ -21,7 +21,7 @@ _FRUGAL_SIZE_COST = 0.35
 def ranked(spec: Spec, searches: Mapping[str, PoolSearch], options: Mapping[str, Sequence[Option]]) -> list[Choice]:
     """Every workable choice, best first."""
     pools = list(searches.values())
-    facts = pools[0].facts
+    facts, gpu = pools[0].facts, pools[-1].hardware.gpu_type
     least = [spec.pools[role].bounds[0] for role in searches]
     fast = [spec.pools[role].parallelism.strategy == "Latency" for role in searches]
     roomless = [{id(each) for each in options[pool.role] if pool.hardware.room_for(each.layout) == 0} for pool in pools]
@@ -32,6 +32,7 @@ def ranked(spec: Spec, searches: Mapping[str, PoolSearch], options: Mapping[str,
         sizes = [option.layout.gpus for option in choice]
         return (
             max(0, sum(sizes) - budget) if budget else 0,
+            len(choice) == 2 and rules.unequal_blocks(spec, facts, choice[0].layout, choice[1].layout),
             max(0, sum(map(int.__mul__, sizes, least)) - budget) if budget else 0,
             sum(id(option) in ids for option, ids in zip(choice, roomless, strict=True)),
             len(choice) == 2 and rules.reshuffles(spec, facts, choice[0].layout, choice[1].layout),
@@ -40,7 +41,7 @@ def ranked(spec: Spec, searches: Mapping[str, PoolSearch], options: Mapping[str,
         )
 
     choices = product(*(_undominated(options[role], wants) for role, wants in zip(searches, fast, strict=True)))
-    pairs = [c for c in choices if len(c) == 1 or not rules.check_pair(spec, facts, c[0].layout, c[1].layout)]
+    pairs = [c for c in choices if len(c) == 1 or not rules.check_pair(spec, facts, c[0].layout, c[1].layout, gpu)]
     return sorted(pairs, key=order)
 
 

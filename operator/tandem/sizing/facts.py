@@ -27,6 +27,8 @@ class Experts:
     layers: int
     parameters: int
     shared_parameters: int = 0
+    shared_width: int = 0
+    """Of the expert that every token goes through, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -171,6 +173,7 @@ def _feed_forward(config: Config, layers: int, hidden: int) -> tuple[Experts | N
         layers=sparse,
         parameters=sparse * count * matrices * (latent or hidden) * expert_width,
         shared_parameters=sparse * hidden * (matrices * shared + 2 * latent + count),
+        shared_width=shared,
     )
     return experts, dense_parameters, width if dense else 0
 

@@ -71,6 +71,11 @@ def longest_sequence(work: Workload, layout: Layout, memory: Memory) -> int:
     return low
 
 
+def state_bytes(work: Workload, layout: Layout) -> float:
+    """One sequence's recurrent state on each GPU of its attention rank."""
+    return sequence_bytes(work, layout, 0)
+
+
 def kv_tokens(work: Workload, layout: Layout, memory: Memory) -> int:
     """Tokens that a whole replica caches, in sequences of full length."""
     return int(layout.data * work.context * memory.kv / max(1, memory.context))

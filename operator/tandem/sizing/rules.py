@@ -5,10 +5,17 @@ from typing import NamedTuple
 from tandem.api.keys import PREFILL
 from tandem.api.revision import Layout
 from tandem.api.spec import Spec
+from tandem.sizing import workload
 from tandem.sizing.facts import ModelFacts
 from tandem.sizing.hardware import Hardware
 
 ENGINES = {"vllm": "vLLM", "sglang": "SGLang", "trtllm": "TensorRT-LLM"}
+# The families for which SGLang can keep a whole copy of these layers on every GPU.
+_WHOLE_SHARED = frozenset({"deepseek_v2", "deepseek_v3", "deepseek_v32", "deepseek_v4", "glm_moe_dsa", "kimi_k2"})
+_WHOLE_DENSE = _WHOLE_SHARED | {"glm4_moe", "mimo_v2_flash", "minimax_m3", "minimax_m3_vl"}
+UNEQUAL_BLOCKS = "the model's recurrent layers give each tensor size its own KV block size"
+_USUAL_BLOCK = 128
+_BLACKWELL = ("b200", "b300", "gb200", "gb300")
 
 
 class Fault(NamedTuple):
@@ -18,7 +25,7 @@ class Fault(NamedTuple):
 
 def check(spec: Spec, role: str, facts: ModelFacts | None, hardware: Hardware, layout: Layout) -> Fault | None:
     return (
-        (facts and (_attention(facts, layout) or _feed_forward(spec, facts, layout)))
+        (facts and (_attention(facts, layout) or _feed_forward(spec, facts, layout) or _common(spec, facts, layout)))
         or _engine(spec, role, layout)
         or _nodes(spec, hardware, layout)
     )
@@ -55,6 +62,38 @@ def _feed_forward(spec: Spec, facts: ModelFacts, layout: Layout) -> Fault | None
         if cause := _bad_cut(experts.width, width // layout.expert, block):
             return Fault("expert", f"with expert {layout.expert} on {width} GPUs, each expert {cause}")
     return None
+
+
+def _common(spec: Spec, facts: ModelFacts, layout: Layout) -> Fault | None:
+    """SGLang cuts the dense MLP and the shared expert over all data ranks too, unless an all-to-all backend is on."""
+    if spec.engine.name != "sglang" or facts.doubts or workload.mentions(spec, "moe.a2a|dense.(mlp|tp)"):
+        return None
+    field = "data" if layout.data > 1 else "tensor"
+    if facts.family not in _WHOLE_DENSE and (cause := _dense_cut(facts, layout)):
+        return Fault(field, f"SGLang cuts the model's MLP over tensor x data; it {cause}")
+    if facts.family not in _WHOLE_SHARED and (cause := _shared_cut(facts, layout)):
+        return Fault(field, f"SGLang cuts the model's shared expert over tensor x data; it {cause}")
+    return None
+
+
+def needs_whole_dense(facts: ModelFacts | None, layout: Layout) -> bool:
+    """Whether SGLang must be told to leave the dense MLP uncut."""
+    return bool(facts and facts.family in _WHOLE_DENSE and _dense_cut(facts, layout))
+
+
+def needs_whole_shared(facts: ModelFacts | None, layout: Layout) -> bool:
+    """Whether SGLang must be told to leave the shared expert uncut."""
+    return bool(facts and facts.family in _WHOLE_SHARED and _shared_cut(facts, layout))
+
+
+def _dense_cut(facts: ModelFacts, layout: Layout) -> str | None:
+    formats = facts.precision
+    return _bad_cut(facts.dense_width, layout.tensor * layout.data, formats.block if formats.dense == "fp8" else 0)
+
+
+def _shared_cut(facts: ModelFacts, layout: Layout) -> str | None:
+    formats, width = facts.precision, facts.experts.shared_width if facts.experts else 0
+    return _bad_cut(width, layout.tensor * layout.data, formats.block if formats.shared == "fp8" else 0)
 
 
 def split_blocks(facts: ModelFacts | None, layout: Layout) -> str | None:
@@ -108,8 +147,10 @@ def _nodes(spec: Spec, hardware: Hardware, layout: Layout) -> Fault | None:
     return None
 
 
-def check_pair(spec: Spec, facts: ModelFacts | None, prefill: Layout, decode: Layout) -> Fault | None:
-    """What the engine checks only when the first request crosses from prefill to decode."""
+def check_pair(
+    spec: Spec, facts: ModelFacts | None, prefill: Layout, decode: Layout, gpu_type: str | None = None
+) -> Fault | None:
+    """What the engine checks only when the first request crosses from prefill to decode. `gpu_type` is decode's."""
     low, high = sorted((prefill.tensor, decode.tensor))
     sizes = f"tensor {prefill.tensor} on prefill and {decode.tensor} on decode"
     if spec.engine.name != "trtllm" and high % low:
@@ -123,7 +164,24 @@ def check_pair(spec: Spec, facts: ModelFacts | None, prefill: Layout, decode: La
                 "tensor",
                 f"vLLM cannot move KV between {sizes}: a larger prefill may not exceed the model's {heads} KV heads",
             )
+    if facts and unequal_blocks(spec, facts, prefill, decode):
+        # Some kernels take a decode block that is a multiple of prefill's; those for MLA on Blackwell do not.
+        certain = decode.tensor > prefill.tensor or (facts.attention.latent and gpu_type in _BLACKWELL)
+        if certain and not _sets_blocks(spec):
+            return Fault("tensor", f"vLLM cannot move KV between {sizes}: {UNEQUAL_BLOCKS}")
     return None
+
+
+def unequal_blocks(spec: Spec, facts: ModelFacts | None, prefill: Layout, decode: Layout) -> bool:
+    """vLLM makes a KV block as large as one GPU's recurrent state. Both shrink with `tensor` until KV heads run out."""
+    if spec.engine.name != "vllm" or not (facts and facts.attention.state_bytes) or prefill.tensor == decode.tensor:
+        return False
+    return max(prefill.tensor, decode.tensor) > max(facts.kv_heads, default=1)
+
+
+def _sets_blocks(spec: Spec) -> bool:
+    """A block size that both pools round up to, or no prefix caching, may make the pair work."""
+    return (spec.kv_cache.block_size or 0) > _USUAL_BLOCK or workload.mentions(spec, "block.size|no.enable.prefix")
 
 
 def reshuffles(spec: Spec, facts: ModelFacts | None, prefill: Layout, decode: Layout) -> bool:

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
+from tandem.api.keys import DECODE
 from tandem.api.revision import Layout, Placement
 from tandem.api.site import Node
 from tandem.api.spec import Spec
@@ -76,7 +77,10 @@ class Trial:
 
     def between(self, layouts: Sequence[Layout]) -> Fault | None:
         """`layouts` has one for each pool."""
-        return rules.check_pair(self.spec, self.facts, *layouts) if self.spec.disaggregated else None
+        if not self.spec.disaggregated:
+            return None
+        prefill, decode = layouts
+        return rules.check_pair(self.spec, self.facts, prefill, decode, self.searches[DECODE].hardware.gpu_type)
 
     def smallest(self, sizes: Mapping[str, Sizes | None]) -> tuple[Layout, ...] | None:
         """The layouts with the fewest GPUs that work together, whatever the budget."""

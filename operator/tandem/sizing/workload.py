@@ -49,7 +49,7 @@ class Workload:
 def of(spec: Spec, facts: ModelFacts, role: str = DECODE) -> Workload:
     facts, vllm = _with_precision(spec, facts, role), spec.engine.name == "vllm"
     asked = asked_context(spec, role)
-    share = _flag(spec, role, "--gpu-memory-utilization") if vllm else ""
+    share = flag(spec, role, "--gpu-memory-utilization") if vllm else ""
     return replace(
         _with_draft(spec, facts, asked or facts.context or _ASSUMED_CONTEXT),
         usable=float(share) if re.fullmatch(r"0?\.[0-9]+|1(\.0*)?", share) else USABLE,
@@ -62,7 +62,7 @@ def context_flag(spec: Spec) -> str:
 
 
 def flagged_context(spec: Spec, role: str) -> str:
-    return _flag(spec, role, context_flag(spec))
+    return flag(spec, role, context_flag(spec))
 
 
 def asked_context(spec: Spec, role: str) -> int | None:
@@ -71,7 +71,7 @@ def asked_context(spec: Spec, role: str) -> int | None:
     return spec.model.max_context_length or (int(float(found[1]) * _THOUSANDS[found[2]]) if found else None)
 
 
-def _flag(spec: Spec, role: str, name: str) -> str:
+def flag(spec: Spec, role: str, name: str) -> str:
     """The last value that this pool's extraArgs give the flag, if they write its name in full."""
     words = [*spec.engine.extra_args, *spec.pools[role].extra_args]
     value = ""
@@ -110,7 +110,7 @@ def _with_precision(spec: Spec, facts: ModelFacts, role: str) -> ModelFacts:
             doubts.append(f"its config.json declares no quantization, so {hinted} was assumed from its name")
         elif spec.model.quantization and not fmt:
             doubts.append(f"the quantization {spec.model.quantization} is unknown, so 16-bit weights were assumed")
-    if (dtype := (spec.kv_cache.dtype or _flag(spec, role, "--kv-cache-dtype") or "auto").lower()) != "auto":
+    if (dtype := (spec.kv_cache.dtype or flag(spec, role, "--kv-cache-dtype") or "auto").lower()) != "auto":
         kv = precision.named(dtype)
         formats = replace(formats, kv=kv or "bf16")
         if not kv and not dtype.endswith("16"):
@@ -128,7 +128,12 @@ def may_extend_context(spec: Spec) -> bool:
 
 def may_fill_gpu(spec: Spec) -> bool:
     """Whether the engine may take more of the GPU than `Workload.usable`. Only vLLM's share is fixed."""
-    return spec.engine.name != "vllm" or any(re.search("kv.cache.memory", word) for word in _arguments(spec))
+    return spec.engine.name != "vllm" or mentions(spec, "kv.cache.memory")
+
+
+def mentions(spec: Spec, pattern: str) -> bool:
+    """Whether any pool's extraArgs match."""
+    return any(re.search(pattern, word) for word in _arguments(spec))
 
 
 def _arguments(spec: Spec) -> list[str]:

@@ -24,7 +24,7 @@ def test_every_example_plans_offline_with_no_doubt_about_its_layout(path):
     for pool in found["pools"].values():
         assert pool["gpusPerReplica"] == pool["tensor"] * pool["pipeline"] * pool["data"] >= pool["expert"]
         assert pool["gpusPerReplica"] % pool["nodesPerReplica"] == 0
-    assert [w for w in found["warnings"] if not w.split(":")[0].endswith("transport")] == []
+    assert [w for w in found["warnings"] if not w.split(":")[0].endswith(("transport", "router.podTemplate"))] == []
 
 
 def test_the_examples_cover_every_engine():

@@ -204,3 +204,29 @@ def test_the_share_of_the_gpu_that_vllm_is_given_counts():
 
 def test_suggested_values_also_work_with_the_other_pool():
     assert refused(prefill={"tensor": 3}, decode={"tensor": 4}).message.endswith("values that work: 1, 2, 4, 8")
+
+
+KIMI, HYBRID = "moonshotai/Kimi-K3", "Qwen/Qwen3.5-35B-A3B"  # Both have recurrent layers; the second, 2 KV heads.
+
+
+@pytest.mark.parametrize(("name", "gpu", "prefill", "decode"), [(KIMI, "gb300", 2, 1), (HYBRID, "h200", 2, 4)])
+def test_vllm_refuses_tensor_sizes_that_give_recurrent_models_blocks_that_cannot_pair(name, gpu, prefill, decode):
+    pools = {"prefill": {"tensor": prefill}, "decode": {"tensor": decode}}
+    assert "its own KV block size" in refused(name, gpu, **pools).message
+    uncached = {"name": "vllm", "extraArgs": ["--no-enable-prefix-caching"]}
+    assert warned(planned(name, gpu, uncached, **pools), "its own KV block size")
+
+
+@pytest.mark.parametrize(("prefill", "decode", "doubtful"), [(1, 2, False), (2, 1, False), (4, 4, False), (4, 2, True)])
+def test_vllm_takes_the_tensor_sizes_that_may_pair_for_recurrent_models(prefill, decode, doubtful):
+    result = planned(HYBRID, "h200", prefill={"tensor": prefill}, decode={"tensor": decode})
+    assert warned(result, "its own KV block size") == doubtful
+
+
+def test_the_planner_follows_the_written_tensor_size_of_a_recurrent_model():
+    assert sizes(planned(HYBRID, "h200", prefill={"tensor": 4}))[0] == 4
+
+
+def test_sglang_refuses_to_split_the_fp8_blocks_of_layers_that_it_cannot_leave_whole():
+    problem = refused("Qwen/Qwen3-32B-FP8", engine="sglang", decode={"tensor": 2, "data": 8})
+    assert "cuts the model's MLP over tensor x data" in problem.message

@@ -1,0 +1,47 @@
+"""How many sequences an engine is told to run at once, where its own default would stop or starve it."""
+
+from tandem.engines.base import Worker
+from tandem.sizing import gpus, memory, workload
+from tandem.sizing.gpus import GIB, Gpu
+from tandem.sizing.workload import Workload
+
+_SGLANG_SPECULATING = 48
+_MOST_SPECULATING = 128
+_ALL_TO_ALL_TOKENS = 128
+"""What one of SGLang's ranks may dispatch in a step through DeepEP and its kin."""
+
+
+def vllm(worker: Worker) -> int | None:
+    """vLLM stops at start if its limit is more than the recurrent states that fit. None: its own is safe."""
+    work, gpu = _sized(worker)
+    if not (work and gpu and work.facts.attention.state_bytes):
+        return None
+    layout = worker.placement.layout
+    fitting = int(memory.on_gpu(work, layout, gpu).kv / memory.state_bytes(work, layout))
+    own = 1024 if gpu.memory >= 70 * GIB and "a100" not in (worker.placement.gpu_type or "") else 256
+    # It lowers its own limit to the token budget, but refuses a given one that is above it.
+    budget = workload.flag(worker.spec, worker.role, "--max-num-batched-tokens")
+    return fitting if 0 < fitting < min(own, int(budget) if budget.isdecimal() else own) else None
+
+
+def sglang(worker: Worker) -> int | None:
+    """With speculation, SGLang shares 48 requests among all data ranks. None: there is no speculation."""
+    spec, layout = worker.spec, worker.placement.layout
+    if not spec.model.speculative:
+        return None
+    step = spec.model.speculative.tokens + 1
+    work, gpu = _sized(worker)
+    each = _SGLANG_SPECULATING
+    if work and gpu:
+        # It reserves a recurrent state for each drafted token at start, from less of the GPU than sizing assumes.
+        states = 2 * (step + 1) * memory.state_bytes(work, layout)
+        sequence = memory.sequence_bytes(work, layout, work.prompt + work.reply) + states
+        each = min(_MOST_SPECULATING, int(memory.on_gpu(work, layout, gpu).kv / max(1, sequence)))
+    if workload.mentions(spec, "moe.a2a"):
+        each = min(each, _ALL_TO_ALL_TOKENS // step)
+    return max(_SGLANG_SPECULATING, max(1, each) * layout.data)
+
+
+def _sized(worker: Worker) -> tuple[Workload | None, Gpu | None]:
+    work = workload.of(worker.spec, worker.facts, worker.role) if worker.facts else None
+    return work, gpus.GPUS.get(worker.placement.gpu_type or "")
