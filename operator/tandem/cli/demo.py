@@ -24,21 +24,25 @@ from tandem.sandbox.chat import Reply, chat
 from tandem.sandbox.cluster import Sandbox
 from tandem.sandbox.errors import SandboxError
 from tandem.sandbox.namespace import Namespace, current_conditions
-from tandem.sandbox.staging import EXAMPLE, Staged, stage
+from tandem.sandbox.preflight import stage_on_cpu
+from tandem.sandbox.staging import EXAMPLE, VLLM_EXAMPLE, Staged, stage
 from tandem.sandbox.waiting import wait_until
 
 _USUAL_PORT = 8000
-_READY_SECONDS = 300
-_BRIEFING = "You are a patient guide to serving language models on Kubernetes. " * 24
-_QUESTIONS = ("What does a prefill worker do?", "And a decode worker?", "Why keep them apart?")
+_READY_SECONDS = {"mocker": 300, "vllm": 1200}
+_REPLY_TOKENS = {"mocker": 16, "vllm": 48}
+# Long enough to fill several KV blocks, so that the router has a prefix to recognise.
+_BRIEFING = "You are a helpful assistant. Answer each question in one short sentence. " * 16
+_QUESTIONS = ("What is the capital of France?", "Which river flows through Paris?", "What is Kubernetes used for?")
 
 
 class _Demo:
-    def __init__(self, manifest: Manifest, staged: Staged) -> None:
+    def __init__(self, manifest: Manifest, staged: Staged, began: float) -> None:
         self._metadata = manifest.deployment.metadata
         self._model = manifest.deployment.spec.model.served
         self._staged = staged
-        self._began = time.monotonic()
+        self._engine = staged.spec["engine"]["name"]
+        self._began = began
         self._said = ""
 
     def say(self, message: str) -> None:
@@ -49,7 +53,8 @@ class _Demo:
     def deploy(self, sandbox: Sandbox, listener: socket.socket) -> tuple[Namespace, str]:
         name = self._metadata.name
         namespace = sandbox.namespace(self._metadata.namespace)
-        self.say(f"Applying {keys.KIND} {name}, with mocker workers in place of GPUs")
+        workers = "mocker workers" if self._engine == "mocker" else "vLLM on the CPU"
+        self.say(f"Applying {keys.KIND} {name}, with {workers} in place of GPUs")
         metadata = {"name": name, "annotations": self._metadata.annotations}
         namespace.apply(
             {"apiVersion": keys.API_VERSION, "kind": keys.KIND, "metadata": metadata, "spec": self._staged.spec}
@@ -65,18 +70,21 @@ class _Demo:
                 self.say(f"{ready['reason']}: {ready['message']}")
             return bool(ready.get("status") == "True")
 
-        wait_until(is_ready, f"{name} to be Ready", _READY_SECONDS)
+        wait_until(is_ready, f"{name} to be Ready", _READY_SECONDS[self._engine])
         service = names.service(name)
         wait_until(lambda: _has_endpoints(namespace, service), f"Service {service} to have endpoints")
         return namespace, sandbox.service_url(namespace.name, service, listener)
 
     def converse(self, namespace: Namespace, url: str) -> None:
-        self.say("Streaming a conversation. Mockers answer with random tokens.")
+        mocked = self._engine == "mocker"
+        self.say("Streaming a conversation" + ". Mockers answer with random tokens." * mocked)
+        # A mocker would never stop by itself.
+        options: Json = {"ignore_eos": mocked, "temperature": 0, "timeout": _READY_SECONDS[self._engine]}
         messages = [{"role": "system", "content": _BRIEFING}]
         for question in _QUESTIONS:
             messages.append({"role": "user", "content": question})
             click.echo(f"\n> {question}")
-            reply = chat(url, self._model, messages, 16, on_text=_print_token)
+            reply = chat(url, self._model, messages, _REPLY_TOKENS[self._engine], on_text=_print_token, **options)
             click.echo()
             if not reply.ok:
                 raise SandboxError(f"The request failed: {plain(reply.error).plain}")
@@ -89,7 +97,7 @@ class _Demo:
         body = {
             "model": self._model,
             "messages": [{"role": "user", "content": "Hello"}],
-            "max_tokens": 16,
+            "max_tokens": _REPLY_TOKENS[self._engine],
             "stream": True,
         }
         sandbox, name = namespace.sandbox, self._metadata.name
@@ -159,7 +167,12 @@ def _state(chosen: Path | None) -> Iterator[Path]:
 
 
 @click.command("demo")
-@click.option("-f", "--file", metavar="FILE", help="The manifest to run with mocker workers. Default: a small example.")
+@click.option("-f", "--file", metavar="FILE", help="The manifest to run. Default: a small example.")
+@click.option(
+    "--engine",
+    type=click.Choice(["vllm", "mocker"]),
+    help="Real vLLM on the CPU, or Dynamo's simulator, which is quicker. Default: vllm, and with -f mocker.",
+)
 @click.option(
     "--state-dir",
     type=click.Path(file_okay=False, path_type=Path),
@@ -173,15 +186,21 @@ def _state(chosen: Path | None) -> Iterator[Path]:
     help=f"Serve at 127.0.0.1:N. Default: {_USUAL_PORT}, or a free port if that is taken.",
 )
 @click.option("--once", is_flag=True, help="Send a few requests and exit: 0 only if all succeed.")
-def command(file: str | None, state_dir: Path | None, port: int | None, once: bool) -> None:
+def command(file: str | None, engine: str | None, state_dir: Path | None, port: int | None, once: bool) -> None:
     """Serve a model in a local sandbox, with no GPU, Docker or root.
 
-    Kubernetes' control plane, the operator and Dynamo's router are real. The workers are Dynamo's simulator.
+    Kubernetes' control plane, the operator and Dynamo's router are real. So are vLLM and NIXL, on the CPU, unless the
+    engine is the mocker.
     """
-    manifest = read_one(str(EXAMPLE) if file is None else file)
-    with blame(manifest):
-        staged = stage(manifest.body["spec"])
-    demo = _Demo(manifest, staged)
+    began = time.monotonic()
+    real = engine == "vllm" or (engine is None and file is None)
+    manifest = read_one(str(VLLM_EXAMPLE if real else EXAMPLE) if file is None else file)
+    try:
+        with blame(manifest):
+            staged, models = stage_on_cpu(manifest.body["spec"]) if real else (stage(manifest.body["spec"]), [])
+    except SandboxError as error:
+        raise InputError(str(error)) from None
+    demo = _Demo(manifest, staged, began)
     if staged.left_out:
         demo.say(f"Leaving out what the sandbox cannot honour: {', '.join(staged.left_out)}")
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -189,7 +208,7 @@ def command(file: str | None, state_dir: Path | None, port: int | None, once: bo
     with (
         _state(state_dir) as state,
         _listen(port) as listener,
-        Sandbox(state, nodes=staged.nodes, progress=demo.say) as sandbox,
+        Sandbox(state, nodes=staged.nodes, vllm=real, models=models, progress=demo.say) as sandbox,
     ):
         namespace, url = demo.deploy(sandbox, listener)
         demo.converse(namespace, url)

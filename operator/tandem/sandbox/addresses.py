@@ -5,3 +5,5 @@ from ipaddress import IPv4Network
 POD_NETWORK = IPv4Network("10.244.0.0/16")
 HOST_IP = "10.244.0.1"
 """Where the control plane listens. Kubernetes refuses loopback addresses in EndpointSlices."""
+HUB_PORT = 18000
+HUB = f"http://{HOST_IP}:{HUB_PORT}"

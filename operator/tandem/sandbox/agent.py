@@ -57,7 +57,7 @@ class Agent:
         slices = self._slices.setdefault((namespace, name), {})
         self._servers.append(await proxy.serve(listener, lambda: proxy.pick_endpoint(slices.values(), port_name)))
 
-    async def start_runner(self, state: str, server: str, pki: str, dynamo: str, tokenizer: str) -> None:
+    async def start_runner(self, state: str, server: str, pki: str, programs: Json) -> None:
         # Imported late, so that loading aiohttp overlaps with the API server's start.
         from tandem.sandbox.runner.dcgm import Exporter
         from tandem.sandbox.runner.kube import Kube
@@ -65,12 +65,17 @@ class Agent:
         from tandem.sandbox.runner.programs import Programs
 
         kube = Kube(server, Path(pki))
-        runner = Runner(kube, self._network, Programs(Path(dynamo), Path(tokenizer)), Path(state))
+        runner = Runner(kube, self._network, Programs.of(**programs), Path(state))
         exporter = Exporter(runner.pods, kube.http)
         runner.on_network = exporter.answer_for
         self._started = runner, exporter
         self._keep(kube.watch("/api/v1/pods", runner.observe))
         self._keep(kube.watch("/apis/discovery.k8s.io/v1/endpointslices", self._observe_slice))
+
+    async def start_hub(self, models: list[Json]) -> None:
+        from tandem.sandbox import mirror
+
+        await mirror.serve(models)
 
     async def signal_pod(self, namespace: str, name: str, container: str | None, number: int) -> None:
         self._parts()[0].signal(namespace, name, container, number)

@@ -1,5 +1,6 @@
 """Where downloads are kept, and how an entry is built exactly once."""
 
+import hashlib
 import os
 import shutil
 from collections.abc import Callable
@@ -12,6 +13,11 @@ def cache_dir() -> Path:
     if chosen := os.environ.get("TANDEM_CACHE"):
         return Path(chosen).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "tandem"
+
+
+def entry(name: str, *inputs: str) -> str:
+    """An entry's name, which changes with what it is built from."""
+    return f"{name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:10]}"
 
 
 def cached(name: str, build: Callable[[Path], None]) -> Path:
@@ -36,6 +42,9 @@ def cached(name: str, build: Callable[[Path], None]) -> Path:
         if not finished.exists():
             shutil.rmtree(path, ignore_errors=True)
             path.mkdir()
-            build(path)
+            try:
+                build(path)
+            except OSError as error:
+                raise SandboxError(f"Cannot fill {path}: {error}. Free space, or set TANDEM_CACHE.") from error
             finished.touch()
     return path

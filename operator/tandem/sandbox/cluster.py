@@ -15,16 +15,19 @@ import orjson
 from tandem.api import crd
 from tandem.api.base import Json
 from tandem.sandbox import accounts, pki, state
-from tandem.sandbox.addresses import HOST_IP
+from tandem.sandbox.addresses import HOST_IP, HUB
 from tandem.sandbox.api import Api
+from tandem.sandbox.cache import cache_dir
 from tandem.sandbox.channel import Channel
 from tandem.sandbox.control_plane import API_PORT, ControlPlane
 from tandem.sandbox.errors import SandboxError
+from tandem.sandbox.models import HubModel
 from tandem.sandbox.namespace import Namespace
 from tandem.sandbox.nodes import DCGM_NAMESPACE, DEFAULT_NODES, StandInNode
 from tandem.sandbox.process import Operator, Process
+from tandem.sandbox.progress import Progress, to_stderr
 from tandem.sandbox.runner.programs import host_environment
-from tandem.sandbox.tools import Progress, Tools, to_stderr
+from tandem.sandbox.tools import Tools, vllm_platform
 from tandem.sandbox.waiting import wait_until
 
 # Stand-in nodes send no heartbeat, so what would mark them NotReady is left out: this plugin, and node-lifecycle.
@@ -39,7 +42,7 @@ _FIRST_OPERATOR_PORT = 18080
 _WRITES = ("create", "update", "patch", "delete", "deletecollection")
 
 
-def _require_linux() -> None:
+def require_linux() -> None:
     if not sys.platform.startswith("linux"):
         raise SandboxError(
             "The sandbox needs Linux. Run it in a Linux virtual machine (WSL 2, Lima), "
@@ -48,7 +51,10 @@ def _require_linux() -> None:
 
 
 class Sandbox:
-    """A context manager. Whatever it starts ends with the block, or with this process however that ends."""
+    """A context manager. Whatever it starts ends with the block, or with this process however that ends.
+
+    With `vllm`, pods of vLLM run on the CPU. With `models`, the operator and the pods find those on a hub inside.
+    """
 
     OPERATOR_USER = f"system:serviceaccount:{accounts.OPERATOR_NAMESPACE}:{accounts.OPERATOR_ACCOUNT}"
 
@@ -59,6 +65,8 @@ class Sandbox:
         nodes: Sequence[StandInNode] = DEFAULT_NODES,
         operator: bool = True,
         runner: bool = True,
+        vllm: bool = False,
+        models: Sequence[HubModel] = (),
         progress: Progress = to_stderr,
     ) -> None:
         self.state = state_dir.absolute()
@@ -68,16 +76,18 @@ class Sandbox:
         self._nodes = nodes
         self._wants_operator = operator
         self._wants_runner = runner
+        self._wants_vllm = vllm
+        self._models = models
         self._progress = progress
         self._urls: dict[tuple[object, ...], str] = {}
         self._serials = itertools.count(1)
 
     def __enter__(self) -> Self:
-        _require_linux()
+        require_linux()
         with contextlib.ExitStack() as stack:
             stack.enter_context(state.claim(self.state))
             self._isolate(stack)
-            tools = Tools.fetch(self._progress)
+            tools = Tools.fetch(self._progress, with_vllm=self._wants_vllm, models=self._models)
             self._plane = ControlPlane(tools.kubernetes, self.state / "cluster", HOST_IP)
             self._start_api(stack, tools)
             self._start_controllers()
@@ -116,8 +126,7 @@ class Sandbox:
         etcd.wait_for(lambda: self.channel.call("accepts", ip="127.0.0.1", port=2379))
         self._api_server = self.spawn("kube-apiserver", [*plane.api_server(), *_API_FLAGS])
         if self._wants_runner:
-            paths = {"state": self.state, "pki": plane.pki, "dynamo": tools.dynamo, "tokenizer": tools.tokenizer}
-            self.channel.call("start_runner", server=plane.server, **paths)
+            self._start_runner(tools)
         definitions = crd.definitions()
         self._api_server.wait_for(self.api.is_ready)
         for definition in definitions:
@@ -125,6 +134,16 @@ class Sandbox:
         # The garbage collector would take 30 s to notice a kind that came after its start.
         for definition in definitions:
             self.api.path(definition["metadata"]["name"])
+
+    def _start_runner(self, tools: Tools) -> None:
+        vllm = tools.vllm and (tools.vllm, vllm_platform())
+        programs = {"dynamo": tools.dynamo, "tokenizer": tools.tokenizer, "cache": cache_dir(), "vllm": vllm}
+        plane = self._plane
+        self.channel.call("start_runner", state=self.state, server=plane.server, pki=plane.pki, programs=programs)
+        if self._models:
+            found = zip(self._models, tools.models, strict=True)
+            served = [vars(model) | {"folder": folder, "config": None} for model, folder in found]
+            self.channel.call("start_hub", models=served)
 
     def _write_kubectl(self, program: Path) -> None:
         """Bound to this cluster, so that it never acts on the one in the user's own kubeconfig."""
@@ -215,7 +234,8 @@ class Sandbox:
     def _new_operator(self, flags: Sequence[str]) -> Operator:
         serial = next(self._serials)
         name, port = f"operator-{serial}" if self.operators else "operator", _FIRST_OPERATOR_PORT + serial
-        argv = [*_OPERATOR, "--kubeconfig", str(self.operator_kubeconfig), "--listen", f"{HOST_IP}:{port}", *flags]
+        argv = [*_OPERATOR, "--kubeconfig", str(self.operator_kubeconfig), "--listen", f"{HOST_IP}:{port}"]
+        argv += [*(["--hub-endpoint", HUB] if self._models else []), *flags]
         env = {**self._environment(), "POD_NAME": name, "POD_NAMESPACE": accounts.OPERATOR_NAMESPACE}
         operator = Operator(self.channel, name, argv, env, self.state / f"logs/{name}.log")
         operator.url = self.url(HOST_IP, port)

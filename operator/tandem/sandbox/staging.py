@@ -2,18 +2,22 @@
 
 from copy import deepcopy
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, inf
 from pathlib import Path
 
 from tandem.api import keys
 from tandem.api.base import Json
 from tandem.api.problems import Problem, Refusal
 from tandem.api.revision import Placement
+from tandem.api.site import Node
 from tandem.api.spec import Spec
+from tandem.sandbox import cpu_limits
 from tandem.sandbox.nodes import StandInNode
+from tandem.sizing.facts import ModelFacts
 from tandem.sizing.plan import plan
 
 EXAMPLE = Path(__file__).with_name("example.yaml")
+VLLM_EXAMPLE = Path(__file__).with_name("example-vllm.yaml")
 MAX_PODS = 64
 """Each is a process of about 100 MB."""
 
@@ -22,8 +26,8 @@ _CLUSTER_FIELDS = (
     *("model.cache", "model.source", "model.tokenSecretRef", "model.configMapRef"),
     *("model.speculative.draftModel.source", "engine.image", "router.image", "router.gateway"),
     *("workers.serviceAccountName", "scheduling", "suspend", "paused"),
-    *(f"{part}.podTemplate.spec" for part in ("workers", "router", *keys.WORKER_ROLES)),
 )
+_NIC_FIELDS = ("kvTransfer.transport", "kvTransfer.resources", "kvTransfer.devices")
 _ENGINE_FIELDS = tuple(f"{part}.extraArgs" for part in ("engine", *keys.WORKER_ROLES))
 
 
@@ -59,15 +63,55 @@ def _nodes(spec: Spec, role: str, placement: Placement) -> list[StandInNode]:
     ]
 
 
-def stage(written: Json) -> Staged:
-    """Takes a valid spec. Raises Refusal."""
+def _trim_template(part: Json, keep_env: bool) -> bool:
+    """Leaves of a pod's spec at most the variables written out for its main container. True if more was there."""
+    template = part.get("podTemplate") or {}
+    written = template.pop("spec", None)
+    match written:
+        case {"containers": [*containers]} if keep_env:
+            mains = [each for each in containers if isinstance(each, dict) and each.get("name") == keys.CONTAINER]
+            variables = [one for main in mains if isinstance(main.get("env"), list) for one in main["env"]]
+            if env := [one for one in variables if isinstance(one, dict) and "value" in one]:
+                template["spec"] = {"containers": [{"name": keys.CONTAINER, "env": env}]}
+    return bool(written and written != template.get("spec"))
+
+
+def _fit(written: Json, engine: str) -> tuple[Json, list[str]]:
     body = deepcopy(written)
-    is_mocker = Spec.model_validate(body).engine.name == "mocker"
-    unfit = (*_CLUSTER_FIELDS, *(() if is_mocker else _ENGINE_FIELDS))
+    same_engine = Spec.model_validate(body).engine.name == engine
+    real = engine != "mocker"
+    unfit = (*_CLUSTER_FIELDS, *(() if same_engine else _ENGINE_FIELDS), *(_NIC_FIELDS if real else ()))
     left_out = [f"spec.{path}" for path in unfit if _remove(body, path)]
-    body["engine"] = (body.get("engine") or {}) | {"name": "mocker"}
+    for part in ("workers", "router", *keys.WORKER_ROLES):
+        if _trim_template(body.get(part) or {}, keep_env=real and same_engine):
+            left_out.append(f"spec.{part}.podTemplate.spec")
+    body["engine"] = (body.get("engine") or {}) | {"name": engine}
+    if real:
+        body["kvTransfer"] = (body.get("kvTransfer") or {}) | {"transport": "TCP"}
+    return body, left_out
+
+
+def _place_on_cpu(spec: Spec, facts: ModelFacts, memory: float) -> dict[str, Placement]:
+    problems = [*cpu_limits.of_model(facts), *cpu_limits.of_memory(spec, facts, memory)][:1]
+    if problems := problems or [*cpu_limits.of_settings(spec), *cpu_limits.of_context(spec, facts)]:
+        raise Refusal(problems)
+    untyped = any(not spec.gpu_of(role).type for role in spec.pools)
+    resource = spec.gpu.resource_name or StandInNode.gpu_resource
+    nodes = [Node.of(StandInNode("any", gpu_resource=resource).body())] if untyped else None
+    placements = plan(spec, facts, nodes).pools
+    if problems := [*cpu_limits.of_layouts(placements)]:
+        raise Refusal(problems)
+    return placements
+
+
+def stage(written: Json, facts: ModelFacts | None = None, memory: float = inf) -> Staged:
+    """Takes a valid spec. With the model's `facts` it runs on vLLM, in `memory` bytes; else on the mocker.
+
+    Raises Refusal.
+    """
+    body, left_out = _fit(written, "vllm" if facts else "mocker")
     spec = Spec.model_validate(body)
-    placements = plan(spec, None, None).pools
+    placements = _place_on_cpu(spec, facts, memory) if facts else plan(spec, None, None).pools
     pods = spec.router.replicas + sum(spec.pools[role].bounds[0] * each.nodes for role, each in placements.items())
     if pods > MAX_PODS:
         message = f"starts with {pods} pods, and the demo runs at most {MAX_PODS}; lower the replica counts"

@@ -1,8 +1,10 @@
-"""Fetches what the sandbox runs into the cache: programs from conda-forge, Python environments and a tokenizer."""
+"""Fetches what the sandbox runs into the cache: programs from conda-forge, and Python environments."""
 
 import asyncio
-import hashlib
+import contextlib
 import os
+import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -10,28 +12,18 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-import httpx
 from uv import find_uv_bin
 
-from tandem.api.site import PUBLIC_HUB
-from tandem.sandbox.cache import cache_dir, cached
+from tandem.sandbox.cache import cache_dir, cached, entry
 from tandem.sandbox.errors import SandboxError
+from tandem.sandbox.models import HubModel, tokenizer
+from tandem.sandbox.progress import Progress, bar, to_stderr
 
 KUBERNETES = ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd 3.*")
 HELM = ("kubernetes-helm",)
-TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_TOKENIZER_COMMIT = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
-_TOKENIZER_FILES = ("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json")
-
-Progress = Callable[[str], None]
-
-
-def to_stderr(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
-def _entry(name: str, *inputs: str) -> str:
-    return f"{name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:10]}"
+TORCH = "torch==2.13.0"
+_HERE = Path(__file__).parent
+_UV_DOWNLOAD = re.compile(r"Download(?:ing (\S+) \(([\d.]+)MiB\)|ed (\S+))")
 
 
 def conda_env(name: str, specs: Sequence[str], progress: Progress = to_stderr) -> Path:
@@ -47,8 +39,23 @@ def conda_env(name: str, specs: Sequence[str], progress: Progress = to_stderr) -
             gateway=rattler.Gateway(cache_dir=downloads / "repodata"),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
-        progress(f"Downloading {name}: {len(records)} packages, {sum(r.size or 0 for r in records) / 1e6:.0f} MB")
-        await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
+        size, done = sum(record.size or 0 for record in records), dict[int, int]()
+        progress(f"Downloading {name}: {len(records)} packages, {size / 1e6:.0f} MB")
+
+        class Reporter(rattler.InstallerReporter):
+            def on_populate_cache_start(self, operation: int, package_name: str) -> int:
+                return operation
+
+            def on_download_start(self, cache_entry: int) -> int:
+                return cache_entry
+
+            def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
+                done[download_idx] = progress
+                show(sum(done.values()), size)
+
+        reporter = Reporter()  # type: ignore[abstract]  # The rest do nothing, as they should.
+        with bar(name) as show:
+            await rattler.install(records, prefix, downloads / "packages", show_progress=False, reporter=reporter)
 
     def build(prefix: Path) -> None:
         progress(f"Looking up {', '.join(specs)} on conda-forge (first run only)")
@@ -61,24 +68,51 @@ def conda_env(name: str, specs: Sequence[str], progress: Progress = to_stderr) -
                 f"Cannot fetch {name} from conda-forge: {error}. Check the network and retry."
             ) from error
 
-    return cached(_entry(name, *specs), build)
+    return cached(entry(name, *specs), build)
 
 
-def python_env(name: str, requirements: Path, progress: Progress = to_stderr, *, flags: Sequence[str] = ()) -> Path:
+def _uv(name: str, *args: str | Path) -> None:
+    sizes, done, said = dict[str, float](), 0.0, list[str]()
+    with bar(name) as show, subprocess.Popen([find_uv_bin(), *args], stderr=subprocess.PIPE, text=True) as uv:
+        for line in uv.stderr or ():
+            if not (download := _UV_DOWNLOAD.search(line)):
+                said.append(line)
+                continue
+            if download[1]:
+                sizes[download[1]] = float(download[2]) * 2**20
+            done += sizes.get(download[3], 0)
+            show(done, sum(sizes.values()))
+    if uv.returncode:
+        raise SandboxError(f"Cannot install {name}. Check the network and retry. uv said:\n{''.join(said).strip()}")
+
+
+def _install(name: str, environment: Path, *what: str | Path) -> None:
+    _uv(name, "pip", "install", "--python", environment / "bin/python", "--no-deps", *what)
+
+
+def _install_torch(environment: Path) -> None:
+    """PyPI's torch is a CUDA build. The CPU build comes from PyTorch's own index, unless pip is given a copy."""
+    if places := os.environ.get("PIP_FIND_LINKS", "").split():
+        with contextlib.suppress(SandboxError):
+            local = [f"--find-links={place}" for place in places]
+            return _install("torch", environment, "--no-index", *local, f"{TORCH}+cpu")
+    return _install("torch's CPU build", environment, "--torch-backend=cpu", TORCH)
+
+
+def python_env(
+    name: str, requirements: Path, progress: Progress = to_stderr, *, flags: Sequence[str] = (), torch: bool = False
+) -> Path:
     """A virtual environment with exactly the packages pinned in `requirements`. `flags` go to `uv pip install`."""
     interpreter = os.path.realpath(sys.executable)
 
-    def uv(*args: str | Path) -> None:
-        done = subprocess.run([find_uv_bin(), "--quiet", *args], capture_output=True, text=True, check=False)
-        if done.returncode:
-            raise SandboxError(f"Cannot install {name}. Check the network and retry. uv said:\n{done.stderr.strip()}")
-
     def build(path: Path) -> None:
         progress(f"Installing {name} into an environment of its own (first run only)")
-        uv("venv", "--no-project", "--python", interpreter, path)
-        uv("pip", "install", "--python", path / "bin/python", "--no-deps", "--requirement", requirements, *flags)
+        _uv(name, "venv", "--no-project", "--python", interpreter, path)
+        if torch:
+            _install_torch(path)
+        _install(name, path, "--requirement", requirements, *flags)
 
-    return cached(_entry(name, requirements.read_text(), interpreter, *flags), build)
+    return cached(entry(name, requirements.read_text(), interpreter, *flags, *[TORCH] * torch), build)
 
 
 def kubernetes(progress: Progress = to_stderr) -> Path:
@@ -92,25 +126,27 @@ def helm(progress: Progress = to_stderr) -> Path:
 
 def dynamo(progress: Progress = to_stderr) -> Path:
     """The interpreter that has Dynamo's router and mocker."""
-    return python_env("dynamo", Path(__file__).with_name("dynamo-requirements.txt"), progress) / "bin/python3"
+    return python_env("dynamo", _HERE / "dynamo-requirements.txt", progress) / "bin/python3"
 
 
-def tokenizer(progress: Progress = to_stderr) -> Path:
-    """A model folder with everything but weights."""
+def vllm(progress: Progress = to_stderr) -> Path:
+    """The interpreter that has vLLM, NIXL and Dynamo's worker for them."""
+    return python_env("vllm", _HERE / "vllm-requirements.txt", progress, torch=True) / "bin/python3"
+
+
+def vllm_platform() -> Path:
+    """A folder for PYTHONPATH that offers vLLM the CPU platform, and nothing else of Tandem's environment."""
+    sources = sorted((_HERE / "vllm_cpu").glob("*.py"))
 
     def build(path: Path) -> None:
-        progress(f"Downloading the tokenizer of {TOKENIZER} (first run only)")
-        hub = (os.environ.get("HF_ENDPOINT") or PUBLIC_HUB).rstrip("/")
-        for file in _TOKENIZER_FILES:
-            url = f"{hub}/{TOKENIZER}/resolve/{_TOKENIZER_COMMIT}/{file}"
-            try:
-                (path / file).write_bytes(httpx.get(url, follow_redirects=True, timeout=60).raise_for_status().content)
-            except httpx.HTTPError as error:
-                raise SandboxError(
-                    f"Cannot download {url}: {error}. Check the network, or set HF_ENDPOINT to a mirror."
-                ) from error
+        (package := path / "tandem_vllm_cpu").mkdir()
+        for source in sources:
+            shutil.copy(source, package)
+        (about := path / f"{package.name}-1.dist-info").mkdir()
+        (about / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package.name}\nVersion: 1\n")
+        (about / "entry_points.txt").write_text(f"[vllm.platform_plugins]\ntandem_cpu = {package.name}:platform\n")
 
-    return cached(_entry("tokenizer", _TOKENIZER_COMMIT, *_TOKENIZER_FILES), build)
+    return cached(entry("vllm-platform", *(source.read_text() for source in sources)), build)
 
 
 @dataclass(frozen=True)
@@ -118,8 +154,20 @@ class Tools:
     kubernetes: Path
     dynamo: Path
     tokenizer: Path
+    vllm: Path | None = None
+    models: Sequence[Path] = ()
 
     @classmethod
-    def fetch(cls, progress: Progress = to_stderr) -> "Tools":
+    def fetch(
+        cls, progress: Progress = to_stderr, *, with_vllm: bool = False, models: Sequence[HubModel] = ()
+    ) -> "Tools":
         with ThreadPoolExecutor() as pool:
-            return cls(*pool.map(lambda fetch: fetch(progress), (kubernetes, dynamo, tokenizer)))
+
+            def start(fetch: Callable[[Progress], Path]) -> Callable[[], Path]:
+                return pool.submit(fetch, progress).result
+
+            basics = [start(fetch) for fetch in (kubernetes, dynamo, tokenizer)]
+            engine = start(vllm) if with_vllm else None
+            folders = [start(model.fetch) for model in models]
+            servers, router, words = (result() for result in basics)
+            return cls(servers, router, words, engine() if engine else None, [result() for result in folders])

@@ -13,14 +13,13 @@ import aiohttp
 
 from tandem.api.base import Json
 from tandem.sandbox.child import Child
-from tandem.sandbox.mounts import Mount, prepare_container
+from tandem.sandbox.mounts import Mount, mount_proc, prepare_container
 from tandem.sandbox.network import PodNetwork
 from tandem.sandbox.runner import environment, volumes
 from tandem.sandbox.runner.kube import Kube
 from tandem.sandbox.runner.programs import (
     CannotStart,
     Programs,
-    check_image,
     command_of,
     expand,
     host_environment,
@@ -65,7 +64,7 @@ class Container:
         self.has_run = False
         self._pod = pod
         self._init = init
-        self._python = pod.programs.interpreter(spec)
+        self._image = pod.programs.image(spec)
         self._log = pod.folder / f"{spec['name']}.log"
         self._message = pod.folder / f"{spec['name']}.message"
         self._variables: dict[str, str] = {}
@@ -125,17 +124,20 @@ class Container:
 
     def _spawn(self, command: Sequence[str], log: Path, prefix: Sequence[str] = ()) -> Child:
         pod = self._pod
-        argv = [*prefix, *pod.programs.argv(self._python, command)]
+        argv = [*prefix, *pod.programs.argv(self._image, command)]
         # Wherever the pod would have these, it would be a folder of the host's.
         private = {"XDG_CACHE_HOME": f"{volumes.HOME}/.cache", "HF_HOME": f"{volumes.HOME}/hub"}
         hostname = pod.body["spec"].get("hostname") or pod.body["metadata"]["name"]
-        env = {"HOSTNAME": hostname, **self._variables, **host_environment(volumes.HOME, self._python), **private}
+        host = host_environment(volumes.HOME, self._image.python)
+        env = {"HOSTNAME": hostname, **self._image.env, **self._variables, **host, **private}
         mounts = volumes.mounts(pod.body, self.spec, pod.folder, pod.programs.folders)
         mounts.append(Mount(self._message, Path(self.spec["terminationMessagePath"])))
 
         def enter() -> None:
             pod.network.enter()
             prepare_container(mounts)
+            if self._image.own_proc:
+                mount_proc()
 
         try:
             return Child(argv, env, log, pod.folder / "home", enter)
@@ -144,7 +146,7 @@ class Container:
 
     async def _run_once(self) -> None:
         pod = self._pod
-        check_image(self.spec, pod.body["spec"])
+        pod.programs.check(self.spec, pod.body["spec"])
         self._variables = await environment.resolve(pod.kube, pod.body, pod.ip, self.spec)
         if self._stopping.is_set():
             return

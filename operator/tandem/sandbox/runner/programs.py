@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 import tandem
@@ -31,19 +31,14 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
     return re.sub(r"\$\$|\$\(([^)]*)\)", lambda m: "$" if m[0] == "$$" else variables.get(m[1], m[0]), text)
 
 
-def check_image(container: Json, pod_spec: Json) -> None:
-    image = container.get("image", "")
-    if "missing" in image:
-        raise CannotStart("ImagePullBackOff", f'Back-off pulling image "{image}": not found')
-    if any(map(_needs_gpu_software, pod_spec["containers"])):
-        raise CannotStart("SandboxUnsupported", "The sandbox runs only the mocker: set spec.engine.name to mocker.")
-
-
-def _needs_gpu_software(container: Json) -> bool:
+def _engine(container: Json) -> str | None:
+    """The inference engine that the container's command or, failing that, its image stands for."""
     words = command_of(container)
     if "dynamo.mocker" in words or "dynamo.frontend" in words:
-        return False
-    return any(map(_ENGINE_MODULE.fullmatch, words)) or bool(_ENGINE_IMAGE.search(container.get("image", "")))
+        return None
+    if module := next(filter(None, map(_ENGINE_MODULE.fullmatch, words)), None):
+        return module[1]
+    return image[0] if (image := _ENGINE_IMAGE.search(container.get("image", ""))) else None
 
 
 def host_environment(home: Path, python: Path) -> dict[str, str]:
@@ -58,25 +53,60 @@ def host_environment(home: Path, python: Path) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
+class Image:
+    python: Path
+    env: Mapping[str, str] = field(default_factory=dict)
+    """As an image's own variables: the pod's take precedence."""
+    own_proc: bool = False
+
+
+@dataclass(frozen=True)
 class Programs:
     dynamo: Path
     tokenizer: Path
+    engines: Mapping[str, Image]
+    cache: Path
+
+    @classmethod
+    def of(cls, dynamo: str, tokenizer: str, cache: str, vllm: Sequence[str] | None) -> "Programs":
+        """`vllm` is its interpreter and its platform's folder."""
+        engines = {}
+        if vllm:
+            python, platform = vllm
+            env = {
+                "PYTHONPATH": platform,
+                "OMP_NUM_THREADS": "1",  # Workers share the cores.
+                # Keeps vLLM's notes on model classes, which otherwise cost each start a further process.
+                "VLLM_CACHE_ROOT": str(Path(python).parents[1] / "var"),
+                "VLLM_NO_USAGE_STATS": "1",
+            }
+            engines["vllm"] = Image(Path(python), env, own_proc=True)
+        return cls(Path(dynamo), Path(tokenizer), engines, Path(cache))
 
     @property
     def folders(self) -> list[Path]:
         """What the programs need of the host's file system."""
-        ours = map(Path, (sys.prefix, sys.base_prefix, *tandem.__path__))
-        return [*ours, self.dynamo.parents[1], self.tokenizer]
+        return [*map(Path, (sys.prefix, sys.base_prefix, *tandem.__path__)), self.cache]
 
-    def interpreter(self, container: Json) -> Path:
-        ours = any(re.fullmatch(r"tandem(\.\w+)+", word) for word in command_of(container))
-        return Path(sys.executable) if ours else self.dynamo
+    def image(self, container: Json) -> Image:
+        if any(re.fullmatch(r"tandem(\.\w+)+", word) for word in command_of(container)):
+            return Image(Path(sys.executable))
+        return self.engines.get(_engine(container) or "", Image(self.dynamo))
 
-    def argv(self, python: Path, command: Sequence[str]) -> list[str]:
+    def check(self, container: Json, pod_spec: Json) -> None:
+        image = container.get("image", "")
+        if "missing" in image:
+            raise CannotStart("ImagePullBackOff", f'Back-off pulling image "{image}": not found')
+        if any(_engine(each) not in (None, *self.engines) for each in pod_spec["containers"]):
+            runs = f"only {' and '.join((*self.engines, 'the mocker'))}"
+            remedy = f"set spec.engine.name to {' or '.join((*self.engines, 'mocker'))}"
+            raise CannotStart("SandboxUnsupported", f"This sandbox runs {runs}: {remedy}.")
+
+    def argv(self, image: Image, command: Sequence[str]) -> list[str]:
         if not command or PurePosixPath(command[0]).name not in ("python", "python3"):
             raise CannotStart("SandboxUnsupported", "The sandbox has no images: it runs only `python3` commands.")
-        argv = [str(python), *command[1:]]
-        for index, word in enumerate(command):
+        argv = [str(image.python), *command[1:]]
+        for index, word in enumerate(command if image.python == self.dynamo else ()):
             if word == "--model-path" and index + 1 < len(command):
                 argv[index + 1] = str(self.tokenizer)
             elif word.startswith("--model-path="):

@@ -1,0 +1,79 @@
+"""What vLLM cannot run on the sandbox's CPU platform, told from the spec and config.json alone."""
+
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+
+from tandem.api.problems import Problem
+from tandem.api.revision import Placement
+from tandem.api.spec import Spec
+from tandem.api.units import size_bytes
+from tandem.sizing.facts import ModelFacts
+
+_GIB = 2**30
+KV_CACHE_BYTES = 512 << 20
+_RANK_BYTES = 1.2 * _GIB + KV_CACHE_BYTES
+"""What one rank of a worker takes beside its weights."""
+_MOCKER = "use --engine mocker"
+_UNQUANTIZED = (None, "auto", "bf16", "bfloat16")
+_QUANTIZING_FLAGS = ("--quantization", "-q", "--kv-cache-dtype")
+_CONTEXT_FLAGS = ("--kv-cache-memory-bytes", "--kv-cache-memory", "--max-model-len")
+
+
+def _extra_args(spec: Spec) -> dict[str, list[str]]:
+    """In one spelling, with each flag apart from its value."""
+    written = {"engine": spec.engine.extra_args} | {role: pool.extra_args for role, pool in spec.pools.items()}
+    return {
+        name: [word for argument in arguments for word in argument.replace("_", "-").split("=", 1)]
+        for name, arguments in written.items()
+    }
+
+
+def of_model(facts: ModelFacts) -> Iterator[Problem]:
+    lacking = {
+        "experts": facts.experts,
+        "latent attention": facts.attention.latent,
+        "recurrent layers": facts.attention.state_bytes,
+        "sliding-window or sparse attention": any(cache.window or cache.reads for cache in facts.attention.caches),
+        "quantized weights": facts.precision.quantized,
+        "a vision encoder": facts.encoder_parameters,
+    }
+    if found := [feature for feature, has in lacking.items() if has]:
+        message = f"the CPU runs only dense text models with full attention, and this one has {', '.join(found)}"
+        yield Problem("spec.model.name", f"{message}; {_MOCKER}")
+
+
+def of_settings(spec: Spec) -> Iterator[Problem]:
+    remedy = f"remove it, or {_MOCKER}"
+    for path, value in ("model.quantization", spec.model.quantization), ("kvCache.dtype", spec.kv_cache.dtype):
+        if value not in _UNQUANTIZED:
+            yield Problem(f"spec.{path}", f"the CPU has no kernels for {value}; {remedy}")
+    for name, words in _extra_args(spec).items():
+        for flag, value in pairwise(words):
+            if flag in _QUANTIZING_FLAGS and value not in _UNQUANTIZED:
+                yield Problem(f"spec.{name}.extraArgs", f"the CPU has no kernels for {flag} {value}; {remedy}")
+    if (speculative := spec.model.speculative) and speculative.method != "ngram":
+        yield Problem("spec.model.speculative.method", f"on the CPU only ngram runs; set that, or {_MOCKER}")
+
+
+def of_layouts(placements: Mapping[str, Placement]) -> Iterator[Problem]:
+    for role, placement in placements.items():
+        if placement.layout.gpus > 1:
+            message = f"on the CPU a replica has one rank, not {placement.layout.gpus}; set tensor: 1, or {_MOCKER}"
+            yield Problem(f"spec.{role}.parallelism", message)
+
+
+def of_memory(spec: Spec, facts: ModelFacts, available: float) -> Iterator[Problem]:
+    workers = sum(pool.bounds[0] for pool in spec.pools.values())
+    offload = size_bytes(spec.kv_cache.offload.cpu_memory) if spec.kv_cache.offload else 0
+    if (needed := workers * (facts.weight_bytes + _RANK_BYTES + offload)) > available:
+        message = f"{workers} workers need about {needed / _GIB:.0f} GiB of memory, and {available / _GIB:.0f} are free"
+        yield Problem("spec.model.name", f"{message}; choose a smaller model or fewer replicas, or {_MOCKER}")
+
+
+def of_context(spec: Spec, facts: ModelFacts) -> Iterator[Problem]:
+    if any(flag in words for words in _extra_args(spec).values() for flag in _CONTEXT_FLAGS):
+        return
+    room = int(KV_CACHE_BYTES / facts.kv_bytes_per_token) // 256 * 256 - 256  # vLLM keeps a block for itself.
+    if (spec.model.max_context_length or facts.context) > room:
+        message = f"the CPU's KV cache of {KV_CACHE_BYTES >> 20} MiB holds {room} tokens; set this to no more than that"
+        yield Problem("spec.model.maxContextLength", f"{message}, or pass --kv-cache-memory-bytes in extraArgs")
