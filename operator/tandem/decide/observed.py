@@ -12,13 +12,12 @@ from tandem.api import keys
 from tandem.api.base import Json
 from tandem.api.revision import Revision
 from tandem.api.units import epoch
+from tandem.decide.exits import describe_exit
 
 CRASH_LOOP_RESTARTS = 3
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _START_FAILURES = ("CreateContainerConfigError", "CreateContainerError", "SandboxUnsupported")
 _MISSING_CLAIM = re.compile(r'persistentvolumeclaim "([^"]+)" not found')
-_COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_LOG_TAIL = 600
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,9 +124,7 @@ def _last_exit(container: Json) -> str:
     ended = container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated")
     if not ended or not (ended.get("exitCode") or container.get("restartCount")):
         return ""
-    said = _COLOURS.sub("", ended.get("message") or "").strip()[-_LOG_TAIL:]
-    how = f"container {container['name']} exited with code {ended.get('exitCode')} ({ended.get('reason', 'Error')})"
-    return f"{how}: {said}" if said else how
+    return describe_exit(container["name"], ended)
 
 
 def _trouble(containers: list[Json], scheduling: Json) -> Trouble | None:
