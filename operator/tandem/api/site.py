@@ -29,6 +29,11 @@ class Site:
     """Extra certificates to trust for the hub, as PEM."""
     operator_namespace: str = "tandem-system"
 
+    def engine_image(self, engine: str, *, efa: bool) -> str:
+        """Only NVIDIA's `-efa` builds hold AWS's libraries. The administrator's own image is used as it is."""
+        image = self.images[engine]
+        return f"{image}-efa" if efa and image == DEFAULT_IMAGES[engine] else image
+
 
 @dataclass(frozen=True)
 class Node:

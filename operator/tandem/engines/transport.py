@@ -89,6 +89,8 @@ def env(worker: Worker) -> dict[str, str]:
     devices = ",".join(worker.spec.kv_transfer.devices)
     if worker.fabric.transport == "EFA":
         settings = {"FI_PROVIDER": "efa", "FI_EFA_USE_DEVICE_RDMA": "1", "FI_EFA_IFACE": devices}
+        # Within a node libfabric would take its shared-memory path, which can crash on GPU buffers.
+        settings["FI_EFA_ENABLE_SHM_TRANSFER"] = "0"
     elif worker.fabric.transport == "TCP":
         settings = {"UCX_TLS": f"tcp,{_INSIDE_A_NODE}", "UCX_NET_DEVICES": devices}
         # UCX's own segments are so small that they make a transfer several times slower: see docs/gpu-checks.md.

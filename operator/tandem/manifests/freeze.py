@@ -62,8 +62,7 @@ def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previo
     pools = dict(layout.pools)
     fabric = _fabric(spec, pools, lookups.nodes, earlier, "fabric" in kept, report)
     commits = _commits(deployment, lookups, previous, report)
-    image = earlier.engine_image if earlier and "engineImage" in kept else site.images[spec.engine.name]
-    image = spec.engine.image or image
+    image = spec.engine.image or _default_image(spec, site, fabric, earlier if "engineImage" in kept else None, report)
     located = weights.locate(spec, site, image, commits, {which: f"unpinned-{inputs[which]}" for which in commits})
     lines = {
         role: flags.CommandLine(
@@ -151,6 +150,21 @@ def _fabric(
         fabric = transport.choose(spec, pools, nodes, fabric)
     transport.advise(spec, pools, fabric, nodes, report)
     return fabric
+
+
+def _default_image(spec: Spec, site: Site, fabric: Fabric | None, earlier: Resolved | None, report: Report) -> str:
+    """The earlier image carries over, unless the pods move onto EFA or off it."""
+
+    def needs_efa(fabric: Fabric | None) -> bool:
+        return fabric is not None and fabric.transport == "EFA" and spec.engine.name != "mocker"
+
+    efa = needs_efa(fabric)
+    current = site.engine_image(spec.engine.name, efa=efa)
+    image = earlier.engine_image if earlier and needs_efa(earlier.fabric) == efa else current
+    if efa and "efa" not in re.split(r"[\W_]", image):
+        remedy = f"name one that does here, such as {Site().engine_image(spec.engine.name, efa=True)}"
+        report.warn("spec.engine.image", f"EFA needs AWS's libfabric, and {image} may not hold it; {remedy}")
+    return image
 
 
 def _commits(

@@ -16,6 +16,8 @@ from tandem.manifests.merge import merge_pod
 MODEL, DRAFT = "model", "draft"
 _HUB_FOLDER = "/models/hub"
 _HUB_VOLUME = "tandem-weights"
+_WRITABLE = {"fsGroup": 1000, "fsGroupChangePolicy": "OnRootMismatch"}
+"""A new claim belongs to root, and Dynamo's images run as user 1000."""
 _HOPELESS = 2
 """The download script's exit code when another try cannot help."""
 
@@ -38,6 +40,12 @@ def models(spec: Spec) -> dict[str, Model | DraftModel]:
 
 def from_hub(model: Model | DraftModel) -> bool:
     return not model.name.startswith("/") and model.source.persistent_volume_claim is None
+
+
+def on_node_disk(spec: Spec, pod: Json) -> bool:
+    """Whether this worker pod downloads the model to its node's own disk."""
+    store = next((one.get("emptyDir") for one in pod.get("volumes", ()) if one["name"] == _HUB_VOLUME), None)
+    return from_hub(spec.model) and isinstance(store, dict) and not store.get("medium")
 
 
 def hardened() -> Json:
@@ -123,14 +131,12 @@ def job_template(deployment: InferenceDeployment, revision: str, weights: Weight
         return None
     main = next(container for container in worker["containers"] if container["name"] == keys.CONTAINER)
     pulling: Json = {key: main[key] for key in ("imagePullPolicy",) if key in main}
+    context = worker.get("securityContext", {})
     pod: Json = {
         "metadata": {"labels": common.labels(deployment.metadata, keys.DOWNLOAD, revision)},
         "spec": {
-            **{
-                key: worker[key]
-                for key in ("serviceAccountName", "imagePullSecrets", "securityContext")
-                if key in worker
-            },
+            **{key: worker[key] for key in ("serviceAccountName", "imagePullSecrets") if key in worker},
+            "securityContext": context if "fsGroup" in context else _WRITABLE | context,
             "restartPolicy": "Never",
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,

@@ -12,7 +12,7 @@ from tandem.api.units import seconds
 from tandem.engines import checks, transport
 from tandem.engines.base import POD_IP, Ranks, Report, Worker
 from tandem.engines.flags import CommandLine
-from tandem.manifests import common, names, scripts
+from tandem.manifests import common, defaults, names, scripts
 from tandem.manifests.merge import merge_pod
 from tandem.manifests.weights import Weights, hardened
 from tandem.manifests.workloads import KUEUE_LABEL, SERVING_ENV
@@ -42,6 +42,8 @@ def generate(
     if worker.fabric and worker.fabric.transport != "TCP":
         context["capabilities"]["add"] = ["IPC_LOCK"]
     command = ["python3", "-m", engine.module]
+    if spec.engine.name != "mocker":  # It is one process, so its log ends with its error.
+        command = scripts.command("supervise", "/dev/termination-log", *command)
     hook = scripts.command("drain", keys.SYSTEM_PORT, SETTLE_SECONDS, drain, *transport.unread_kv_gauges(worker))
     main = {
         "name": keys.CONTAINER,
@@ -108,6 +110,7 @@ def customise(line: CommandLine, generated: Json, report: Report) -> Json:
         body["volumes"] = [volume for volume in body.get("volumes", ()) if volume["name"] != _SHM]
     if body.get("hostNetwork"):
         body.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
+    defaults.apply(line.worker, pod, report)
     return pod
 
 

@@ -48,7 +48,9 @@ def _brief(value):
         return {key: "..." if key == "nodeAffinity" else _brief(inner) for key, inner in value.items()}
     if isinstance(value, list):
         return [_brief(inner) for inner in value]
-    named = (name for name in ("drain", "probe", "launch", "download") if value == scripts.command(name)[2])
+    named = (
+        name for name in ("drain", "probe", "launch", "download", "supervise") if value == scripts.command(name)[2]
+    )
     return next((f"<{name}.py>" for name in named), value)
 
 
@@ -115,7 +117,7 @@ def test_every_worker_has_shared_memory_and_is_never_best_effort(engine):
         [volume] = [one["emptyDir"] for one in pod(revision, role)["volumes"] if one["name"] == mount["name"]]
         assert volume["medium"] == "Memory"
         assert volume["sizeLimit"]
-        assert {"cpu", "memory", "nvidia.com/gpu"} == set(main(revision, role)["resources"]["requests"])
+        assert {"cpu", "memory", "nvidia.com/gpu"} <= set(main(revision, role)["resources"]["requests"])
 
 
 @pytest.mark.parametrize("path", ["/dev/shm", "/dev/shm/"])
@@ -183,7 +185,7 @@ def test_a_template_can_remove_and_loosen_what_tandem_sets():
     container = main(frozen(decode=changed))
     assert "livenessProbe" not in container
     assert "allowPrivilegeEscalation" not in container["securityContext"]
-    assert set(container["resources"]["requests"]) == {"cpu", "nvidia.com/gpu"}
+    assert set(container["resources"]["requests"]) == {"cpu", "nvidia.com/gpu", "ephemeral-storage"}
     assert warned(frozen(decode=on_main(lifecycle=None)), "replaces the drain hook")
 
 

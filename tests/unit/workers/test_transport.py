@@ -4,7 +4,20 @@ import json
 
 import pytest
 
-from tests.unit.workers.building import REAL_ENGINES, env, flag, frozen, main, node, pod, refusal, warned, with_env
+from tandem.api.site import DEFAULT_IMAGES, Site
+from tests.unit.workers.building import (
+    REAL_ENGINES,
+    env,
+    flag,
+    frozen,
+    main,
+    node,
+    on_main,
+    pod,
+    refusal,
+    warned,
+    with_env,
+)
 
 EFA = "vpc.amazonaws.com/efa"
 RDMA = {"transport": "RDMA", "resources": {"rdma/ib": 1}}
@@ -18,7 +31,64 @@ def test_rdma_gets_its_nic_and_locked_memory_and_has_no_tcp_to_fall_back_on(engi
         assert {"rc", "cuda_copy", "cuda_ipc"} <= transports
         assert "tcp" not in transports
         assert main(revision, role)["resources"]["limits"]["rdma/ib"] == "1"
-        assert main(revision, role)["securityContext"]["capabilities"]["add"] == ["IPC_LOCK"]
+        assert main(revision, role)["securityContext"]["capabilities"]["add"] == ["IPC_LOCK", "DAC_OVERRIDE"]
+        assert main(revision, role)["securityContext"]["runAsUser"] == 0
+
+
+def test_nothing_else_runs_as_root():
+    assert "runAsUser" not in json.dumps([pod(frozen()), pod(frozen(kvTransfer=RDMA))["initContainers"]])
+    assert "runAsUser" not in json.dumps(pod(frozen(kvTransfer=RDMA, engine={"name": "mocker"})))
+
+
+@pytest.mark.parametrize("context", [{"runAsNonRoot": True}, {"runAsUser": 1000}])
+@pytest.mark.parametrize("level", ["pod", "container"])
+def test_a_users_wish_not_to_run_as_root_stands_with_a_warning(context, level):
+    written = {"securityContext": context}
+    revision = frozen(
+        kvTransfer=RDMA, workers={"podTemplate": {"spec": written}} if level == "pod" else on_main(**written)
+    )
+    assert main(revision)["securityContext"].get("runAsUser") != 0
+    assert main(revision)["securityContext"]["capabilities"]["add"] == ["IPC_LOCK"]
+    assert warned(revision, "LimitMEMLOCK=infinity")
+
+
+def test_where_the_nodes_lift_the_limit_a_template_can_do_without_root_and_capabilities():
+    revision = frozen(kvTransfer=RDMA, workers=on_main(securityContext={"capabilities": {"add": None}}))
+    assert main(revision)["securityContext"] == main(frozen())["securityContext"]
+    assert not revision.warnings
+
+
+def test_nccl_leaves_nvlink_between_nodes_alone_unless_the_template_provides_for_it():
+    def setting(role="decode", **changes):
+        return env(frozen(kvTransfer=RDMA, gpu={"perNode": 1}, **changes), role).get("NCCL_MNNVL_ENABLE")
+
+    assert (setting(), setting("prefill")) == ("0", None)
+    assert setting(decode=on_main(resources={"claims": [{"name": "compute-domain"}]})) is None
+    assert setting(workers=with_env("NCCL_MNNVL_ENABLE", "1")) == "1"
+
+
+@pytest.mark.parametrize("engine", REAL_ENGINES)
+def test_the_default_image_follows_the_pods_onto_efa_and_off_it(engine):
+    revision, images = None, []
+    for transport in ("TCP", "EFA", "RDMA"):
+        revision = frozen(engine={"name": engine}, kvTransfer={"transport": transport}, previous=revision)
+        images.append(main(revision)["image"])
+        assert not warned(revision, "spec.engine.image")
+    plain = DEFAULT_IMAGES[engine]
+    assert images == [plain, f"{plain}-efa", plain]
+
+
+def test_an_image_that_someone_chose_is_kept_on_efa():
+    def on_efa(mirrored, **changes):
+        revision = frozen(kvTransfer={"transport": "EFA"}, site=Site(DEFAULT_IMAGES | {"vllm": mirrored}), **changes)
+        return main(revision)["image"], warned(revision, "EFA needs AWS's libfabric")
+
+    assert on_efa("mirror/default:1") == ("mirror/default:1", True)
+    assert on_efa("mirror/vllm:1-efa") == ("mirror/vllm:1-efa", False)
+    assert on_efa("mirror/vllm:1", engine={"image": "mine"}) == ("mine", False)
+    assert on_efa("mirror/vllm:1", engine={"name": "mocker"}) == (DEFAULT_IMAGES["mocker"], False)
+    earlier = frozen(kvTransfer={"transport": "EFA"}, site=Site(DEFAULT_IMAGES | {"vllm": "old:1"}))
+    assert on_efa(DEFAULT_IMAGES["vllm"], previous=earlier, drainTimeout="1m") == ("old:1", True)
 
 
 @pytest.mark.parametrize("transports", ["rc,tcp", "all", "^cuda_ipc", "", "RC, TCP"])

@@ -3,7 +3,7 @@
 import json
 
 from tandem.api.site import Site
-from tests.unit.workers.building import COMMIT, env, flag, frozen, main, pod
+from tests.unit.workers.building import COMMIT, env, flag, frozen, main, on_main, pod
 
 DRAFT = {"method": "eagle3", "draftModel": {"name": "org/draft"}}
 
@@ -35,6 +35,38 @@ def test_a_cache_is_filled_by_a_job_that_holds_no_gpu_and_pulls_as_the_workers_d
     assert {flag(revision, "--model"), draft_path(revision)} < set(job["containers"][0]["args"])
     assert job["volumes"][0] in pod(revision)["volumes"]
     assert "initContainers" not in pod(revision)
+
+
+def test_the_job_can_write_to_a_claim_that_belongs_to_root():
+    def context(workers=None, job=None):
+        cache = {"claimName": "models", "podTemplate": {"spec": {"securityContext": job or {}}}}
+        revision = frozen(model={"cache": cache}, workers={"podTemplate": {"spec": {"securityContext": workers or {}}}})
+        return revision.download["spec"]["securityContext"]
+
+    assert context() == {"fsGroup": 1000, "fsGroupChangePolicy": "OnRootMismatch"}
+    assert context(workers={"runAsUser": 7}) == context() | {"runAsUser": 7}
+    assert context(workers={"fsGroup": 7})["fsGroup"] == context(job={"fsGroup": 7})["fsGroup"] == 7
+    assert "fsGroup" not in context(job={"fsGroup": None})
+
+
+def test_a_pod_requests_room_for_the_weights_that_it_keeps_on_its_nodes_disk():
+    def disk(**changes):
+        return main(frozen(**changes))["resources"]["requests"].get("ephemeral-storage")
+
+    def kept_in(**source):
+        return {"podTemplate": {"spec": {"volumes": [{"name": "tandem-weights", **source}]}}}
+
+    assert disk() == "63Gi"  # The checkpoint of Qwen3-32B is 61.03 GiB.
+    assert disk(workers=on_main(resources={"requests": {"ephemeral-storage": "0"}})) == "0"
+    for elsewhere in (
+        {"model": {"cache": {"claimName": "models"}}},
+        {"model": {"source": claim("weights"), "speculative": DRAFT}},
+        {"engine": {"name": "mocker"}},
+        {"workers": kept_in(hostPath={"path": "/nvme"})},
+        {"workers": kept_in(emptyDir={"medium": "Memory"})},
+        {"workers": on_main(resources={"limits": {"ephemeral-storage": "50Gi"}})},
+    ):
+        assert disk(**elsewhere) is None
 
 
 def test_a_source_is_mounted_read_only_and_nothing_is_downloaded():

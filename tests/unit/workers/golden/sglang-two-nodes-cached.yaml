@@ -30,7 +30,7 @@ spec:
       - name: main
         image: nvcr.io/nvidia/ai-dynamo/sglang-runtime:1.6.1
         command: [python3, -c, <launch.py>, '9090', '[["--nnodes","2","--dist-init-addr","{leader}:29500","--node-rank","0"],["--nnodes","2","--dist-init-addr","{leader}:29500","--node-rank","1"]]',
-          python3, -m, dynamo.sglang]
+          python3, -c, <supervise.py>, /dev/termination-log, python3, -m, dynamo.sglang]
         args: [--model-path, /models/hub/Qwen--Qwen3-32B/c0ffee0000000000000000000000000000000000, --served-model-name, Qwen/Qwen3-32B,
           --tp-size, '2', --page-size, '64', --kv-events-config, '{"publisher":"zmq","topic":"kv-events","endpoint":"tcp://*:20080"}',
           --enable-metrics]
@@ -80,6 +80,7 @@ spec:
             fieldRef: {fieldPath: 'metadata.labels[''serving.tandem.dev/replica'']'}
         - {name: TANDEM_MEMBER, value: '$(TANDEM_REPLICA)-{}.qwen-members.$(POD_NAMESPACE).svc'}
         - {name: TANDEM_SERVING, value: '1'}
+        - {name: NCCL_MNNVL_ENABLE, value: '0'}
         ports:
         - {name: system, containerPort: 9090}
         resources:
@@ -162,6 +163,7 @@ spec:
         app.kubernetes.io/managed-by: tandem, serving.tandem.dev/deployment: qwen, serving.tandem.dev/role: download, serving.tandem.dev/revision: c478c313}
     spec:
       serviceAccountName: qwen-dynamo
+      securityContext: {fsGroup: 1000, fsGroupChangePolicy: OnRootMismatch}
       restartPolicy: Never
       automountServiceAccountToken: false
       enableServiceLinks: false

@@ -26,8 +26,8 @@ spec:
       terminationGracePeriodSeconds: 945
       containers:
       - name: main
-        image: nvcr.io/nvidia/ai-dynamo/tensorrtllm-runtime:1.6.1
-        command: [python3, -m, dynamo.trtllm]
+        image: nvcr.io/nvidia/ai-dynamo/tensorrtllm-runtime:1.6.1-efa
+        command: [python3, -c, <supervise.py>, /dev/termination-log, python3, -m, dynamo.trtllm]
         args: [--model, /models/hub/Qwen--Qwen3-32B/c0ffee0000000000000000000000000000000000, --served-model-name, Qwen/Qwen3-32B,
           --disaggregation-mode, decode, --tensor-parallel-size, '2', --kv-block-size, '32', --publish-kv-events, --publish-metrics,
           --override-engine-args, '{"kv_cache_config":{"tokens_per_block":32},"cache_transceiver_config":{"backend":"NIXL"}}']
@@ -66,10 +66,11 @@ spec:
         - {name: TRTLLM_NIXL_KVCACHE_BACKEND, value: LIBFABRIC}
         - {name: FI_PROVIDER, value: efa}
         - {name: FI_EFA_USE_DEVICE_RDMA, value: '1'}
+        - {name: FI_EFA_ENABLE_SHM_TRANSFER, value: '0'}
         ports:
         - {name: system, containerPort: 9090}
         resources:
-          requests: {cpu: '6', memory: 16Gi, nvidia.com/gpu: '2', vpc.amazonaws.com/efa: '1'}
+          requests: {cpu: '6', memory: 16Gi, nvidia.com/gpu: '2', vpc.amazonaws.com/efa: '1', ephemeral-storage: 63Gi}
           limits: {nvidia.com/gpu: '2', vpc.amazonaws.com/efa: '1'}
         startupProbe:
           httpGet: {path: /live, port: system}
@@ -98,8 +99,9 @@ spec:
           allowPrivilegeEscalation: false
           capabilities:
             drop: [ALL]
-            add: [IPC_LOCK]
+            add: [IPC_LOCK, DAC_OVERRIDE]
           seccompProfile: {type: RuntimeDefault}
+          runAsUser: 0
         terminationMessagePolicy: FallbackToLogsOnError
       volumes:
       - name: tandem-shm
@@ -108,7 +110,7 @@ spec:
         emptyDir: {}
       initContainers:
       - name: download
-        image: nvcr.io/nvidia/ai-dynamo/tensorrtllm-runtime:1.6.1
+        image: nvcr.io/nvidia/ai-dynamo/tensorrtllm-runtime:1.6.1-efa
         command: [python3, -c, <download.py>]
         args: [/dev/termination-log, all, Qwen/Qwen3-32B, c0ffee0000000000000000000000000000000000, /models/hub/Qwen--Qwen3-32B/c0ffee0000000000000000000000000000000000]
         env:

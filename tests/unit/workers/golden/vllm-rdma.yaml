@@ -27,7 +27,7 @@ spec:
       containers:
       - name: main
         image: nvcr.io/nvidia/ai-dynamo/vllm-runtime:1.6.1
-        command: [python3, -m, dynamo.vllm]
+        command: [python3, -c, <supervise.py>, /dev/termination-log, python3, -m, dynamo.vllm]
         args: [--model, /models/hub/Qwen--Qwen3-32B/c0ffee0000000000000000000000000000000000, --served-model-name, Qwen/Qwen3-32B,
           --disaggregation-mode, decode, --tensor-parallel-size, '2', --kv-events-config, '{"publisher":"zmq","topic":"kv-events","endpoint":"tcp://*:20080","enable_kv_cache_events":true}',
           --kv-transfer-config, '{"kv_connector":"NixlConnector","kv_role":"kv_consumer","kv_connector_extra_config":{"backends":["UCX"]}}']
@@ -77,7 +77,7 @@ spec:
         ports:
         - {name: system, containerPort: 9090}
         resources:
-          requests: {cpu: '6', memory: 16Gi, nvidia.com/gpu: '2', rdma/ib: '1'}
+          requests: {cpu: '6', memory: 16Gi, nvidia.com/gpu: '2', rdma/ib: '1', ephemeral-storage: 63Gi}
           limits: {nvidia.com/gpu: '2', rdma/ib: '1'}
         startupProbe:
           httpGet: {path: /live, port: system}
@@ -106,8 +106,9 @@ spec:
           allowPrivilegeEscalation: false
           capabilities:
             drop: [ALL]
-            add: [IPC_LOCK]
+            add: [IPC_LOCK, DAC_OVERRIDE]
           seccompProfile: {type: RuntimeDefault}
+          runAsUser: 0
         terminationMessagePolicy: FallbackToLogsOnError
       volumes:
       - name: tandem-shm
