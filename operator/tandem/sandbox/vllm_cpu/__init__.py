@@ -4,6 +4,8 @@ The sandbox copies this folder into the engine's environment under another name,
 and names its own modules relatively. vLLM imports this module before it has a platform, so it imports no vLLM.
 """
 
+import gc
+import os
 import sys
 from importlib.util import find_spec
 from types import ModuleType
@@ -17,6 +19,11 @@ def _no_images(*_: object, **__: object) -> None:
 
 def platform() -> str:
     """The entry point, in the group `vllm.platform_plugins`."""
+    gc.set_threshold(100_000)  # The default spends a fifth of the start on collecting during imports.
+    os.environ.setdefault("NUMBA_DISABLE_JIT", "1")  # Compiling the n-gram search costs more than it saves here.
+    os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")  # Or each rank needs a NUMA node to itself.
+    # vLLM sets this in a process that has yet to import NIXL, which a fork of Dynamo's is not.
+    os.environ.setdefault("UCX_RCACHE_MAX_UNRELEASED", "1024")
     if not find_spec("torchvision"):
         # Dynamo imports this one function even for text models, and PyPI's torchvision fails beside a CPU torch.
         stand_in = sys.modules.setdefault(_NEEDS_TORCHVISION, ModuleType(_NEEDS_TORCHVISION))

@@ -1,8 +1,12 @@
 """Causal attention over vLLM's paged KV cache, one request at a time.
 
 A layer's cache is [block, KV head, token, key then value], which is what the NIXL connector moves.
+
+Sums are in float64. Their order depends on how a request was split into steps, and in less precision that would show
+after rounding: greedy text would then change with chunking, prefix hits, speculation and KV transfer.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import ClassVar
@@ -20,19 +24,38 @@ from vllm.v1.attention.backend import (
 )
 from vllm.v1.kv_cache_interface import AttentionSpec, KVCacheLayout
 
+_SPAN = 128
+"""A prompt is taken this many tokens at a time, which skips most of what the causal mask would discard."""
+
+
+@dataclass
+class Span:
+    """Consecutive new tokens of one request."""
+
+    queries: slice
+    """Where they are in the batch."""
+    length: int
+    """How many tokens the last of them sees."""
+    mask: Tensor | None
+
 
 @dataclass
 class Request:
-    queries: slice
-    """Its new tokens in the batch."""
     blocks: Tensor
-    length: int
-    mask: Tensor | None
+    spans: list[Span]
 
 
 @dataclass
 class Batch:
     requests: list[Request]
+
+
+def _spans(start: int, end: int, length: int) -> Iterator[Span]:
+    for first in range(start, end, _SPAN):
+        last = min(first + _SPAN, end)
+        new, seen = last - first, length - (end - last)
+        mask = torch.full((new, seen), -torch.inf, dtype=torch.float64).triu(seen - new + 1) if new > 1 else None
+        yield Span(slice(first, last), seen, mask)
 
 
 class Builder(AttentionMetadataBuilder[Batch]):
@@ -45,12 +68,14 @@ class Builder(AttentionMetadataBuilder[Batch]):
         self, common_prefix_len: int, common_attn_metadata: CommonAttentionMetadata, fast_build: bool = False
     ) -> Batch:
         common, size = common_attn_metadata, self.kv_cache_spec.block_size
-        spans = pairwise(common.query_start_loc.tolist())
-        requests = []
-        for (start, end), length, row in zip(spans, common.seq_lens.tolist(), common.block_table_tensor, strict=False):
-            if new := end - start:
-                mask = torch.ones(new, length, dtype=torch.bool).tril(length - new) if new > 1 else None
-                requests.append(Request(slice(start, end), row[: -(-length // size)].long(), length, mask))
+        bounds = pairwise(common.query_start_loc.tolist())
+        requests = [
+            Request(row[: -(-length // size)].long(), list(_spans(start, end, length)))
+            for (start, end), length, row in zip(
+                bounds, common.seq_lens.tolist(), common.block_table_tensor, strict=False
+            )
+            if end > start
+        ]
         return Batch(requests)
 
 
@@ -100,13 +125,15 @@ class Attention(AttentionImpl[Batch]):
         output: Tensor,
         **_: object,
     ) -> Tensor:
+        queries, results = query.double().transpose(0, 1)[None], output.transpose(0, 1)[None]
         for request in attn_metadata.requests if attn_metadata else ():
-            past = kv_cache.transpose(0, 1)[:, request.blocks].flatten(1, 2)[None, :, : request.length]
-            queries = query[None, request.queries].transpose(1, 2)
-            result = scaled_dot_product_attention(
-                queries, *past.chunk(2, -1), request.mask, scale=self.scale, enable_gqa=True
-            )
-            output[request.queries] = result[0].transpose(0, 1)
+            past = kv_cache.index_select(0, request.blocks).transpose(0, 1)
+            past = past.to(torch.float64, memory_format=torch.contiguous_format).flatten(1, 2)[None]
+            for span in request.spans:
+                keys, values = past[:, :, : span.length].chunk(2, -1)
+                results[:, :, span.queries] = scaled_dot_product_attention(
+                    queries[:, :, span.queries], keys, values, span.mask, scale=self.scale, enable_gqa=True
+                )
         return output
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from argparse import ArgumentParser
 from typing import TYPE_CHECKING
 
 from vllm.platforms.cpu import CpuPlatform
@@ -24,11 +26,24 @@ class TorchPlatform(CpuPlatform):
         pass
 
     @classmethod
-    def register_triton_kernel_overrides(cls) -> None:
-        from . import operators, progress
+    def pre_register_and_update(cls, parser: ArgumentParser | None = None) -> None:
+        from vllm.model_executor.models import registry
 
+        from . import prefork
+
+        # vLLM inspects a model's class in a new interpreter only to keep CUDA out of this one.
+        registry._run_in_subprocess = lambda inspect: inspect()
+        # Dynamo builds the parser after its imports and before its runtime.
+        if parser and getattr(sys.modules["__main__"], "__package__", None) == "dynamo.vllm":
+            prefork.prepare()
+
+    @classmethod
+    def register_triton_kernel_overrides(cls) -> None:
+        from . import linear, operators, progress
+
+        linear.register()
         operators.register()
-        progress.calm()  # This is the one hook that runs in the engine process alone.
+        progress.calm_nixl()  # This is the one hook that runs only where the model does.
         super().register_triton_kernel_overrides()
 
     @classmethod
@@ -38,6 +53,10 @@ class TorchPlatform(CpuPlatform):
         if attn_selector_config.use_mla or attn_selector_config.use_sparse:
             raise ValueError("The sandbox's CPU platform cannot run a model with latent (MLA) or sparse attention.")
         return f"{__package__}.attention.Backend"
+
+    @classmethod
+    def get_device_communicator_cls(cls) -> str:
+        return f"{__package__}.collectives.Communicator"
 
     @classmethod
     def discover_numa_topology(cls) -> list[list[int]]:
@@ -54,6 +73,9 @@ class TorchPlatform(CpuPlatform):
 
     @classmethod
     def check_and_update_config(cls, vllm_config: VllmConfig) -> None:
+        from . import progress
+
+        progress.calm_queues()
         cache, parallel = vllm_config.cache_config, vllm_config.parallel_config
         executor = parallel.distributed_executor_backend
         super().check_and_update_config(vllm_config)
