@@ -79,3 +79,9 @@ def test_a_first_install_that_cannot_start_says_why(ns, model, engine, reason, s
     ns.apply(manifest(**spec, prefill=None, decode={"parallelism": {"tensor": 1}}))
     ns.wait_for("chat", "Stalled", reason=reason)
     assert said in ns.condition("chat", "Stalled")["message"]
+
+
+def test_a_misspelt_flag_stalls_with_the_parsers_error_alone(ns):
+    ns.apply(manifest(prefill=None, engine={"name": "mocker", "extraArgs": ["--max-num-seqz", "5"]}))
+    ns.wait_for("chat", "Stalled", reason="CrashLoopBackOff")
+    assert "code 2 (Error): unrecognized arguments: --max-num-seqz 5. Fix" in ns.condition("chat", "Stalled")["message"]
