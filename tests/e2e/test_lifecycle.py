@@ -13,6 +13,7 @@ from tandem.sandbox.errors import SandboxError
 from tests.e2e.cluster import is_ready, wait
 from tests.e2e.model import Model
 from tests.e2e.paths import CHART, ROOT
+from tests.e2e.port_forward import port_forward
 from tests.e2e.release import install
 from tests.e2e.traffic import Traffic, ask
 
@@ -70,6 +71,14 @@ def test_an_example_streams_through_its_service_under_restricted_pod_security(re
     stream = ask(release.models, status["url"], model.name)
     assert not stream.lost, stream
     assert stream.revisions == (status["currentRevision"],) * 2
+
+
+def test_port_forward_reaches_the_routers_and_the_operator(release, model):
+    with port_forward(release.models, f"service/{model.name}", keys.HTTP_PORT) as router:
+        body = {"model": model.name, "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 4}
+        assert router.post("/v1/chat/completions", json=body).json()["choices"]
+    with port_forward(release.system, f"pod/{release.leader()['metadata']['name']}", 8080) as operator:
+        assert "tandem_deployment_condition" in operator.get("/metrics").text
 
 
 def test_the_builtin_roles_cover_the_resource(release):
@@ -153,6 +162,8 @@ def test_a_sleeping_model_answers_its_first_request(release, deploy):
     model = deploy("sleepy", decode=pool, idleTimeout="5s")
     model.wait_for(reason="Sleeping")
     wait(lambda: not model.workers(), "the workers to go")
+    with port_forward(release.models, f"service/{model.name}", keys.HTTP_PORT) as activator:
+        assert activator.get("/health").json() == {"status": "sleeping"}
     stream = ask(release.models, model.url, model.name)
     assert (stream.error, stream.tokens) == ("", stream.asked)
 

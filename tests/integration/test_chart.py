@@ -64,6 +64,11 @@ def test_chart_lints_and_has_the_packages_version():
     assert chart["version"] == chart["appVersion"] == __version__
 
 
+def test_the_operator_listens_on_every_address(default):
+    flags = command.make_context("operator", args(default)[1:]).params
+    assert flags["listen"] == ("", 8080)
+
+
 def test_crds_are_templates_that_uninstall_keeps(default):
     rendered = of_kind(default, "CustomResourceDefinition")
     assert {each["metadata"]["name"]: each["spec"] for each in rendered} == {

@@ -44,7 +44,7 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - operator
-            - --listen=$(POD_IP):8080
+            - --listen=:8080
             - --log-format={{ .Values.log.format }}
             - --log-level={{ .Values.log.level }}
             {{- range .Values.namespaces }}

@@ -20,7 +20,9 @@ _SECONDS = click.FloatRange(min=0)
 @click.option("--served-name", required=True, help="The model that clients ask for.")
 @click.option("--discovery-service", required=True, help="The Service whose EndpointSlices list the routers.")
 @click.option("--namespace", envvar="POD_NAMESPACE", show_envvar=True, required=True, help="That Service's namespace.")
-@click.option("--host", envvar="POD_IP", show_envvar=True, required=True, help="The address to listen on.")
+@click.option(
+    "--host", envvar="POD_IP", show_envvar=True, required=True, help="The address to listen on; empty for all."
+)
 @click.option("--max-wait", type=_SECONDS, required=True, help="Seconds to hold a request.")
 @click.option("--drain-timeout", type=_SECONDS, required=True, help="Seconds to finish requests after SIGTERM.")
 def main(
@@ -42,7 +44,7 @@ def main(
     except ConfigException as error:
         raise click.ClickException(f"Cannot reach Kubernetes: {error} Run in a pod, or set KUBECONFIG.") from error
     except OSError as error:
-        raise click.ClickException(f"Cannot serve on {host}: {error}") from error
+        raise click.ClickException(f"Cannot serve on {host or 'every address'}: {error}") from error
 
 
 if __name__ == "__main__":

@@ -36,9 +36,9 @@ def _namespaces(context: click.Context, parameter: click.Parameter, values: tupl
 
 
 def _address(_: click.Context, __: click.Parameter, value: str) -> tuple[str, int]:
-    host, _colon, port = value.rpartition(":")
-    if not host or not port.isdecimal() or int(port) > 65535:
-        raise click.BadParameter(f"{value!r} must be HOST:PORT, such as 0.0.0.0:8080")
+    host, colon, port = value.rpartition(":")
+    if not colon or not port.isdecimal() or int(port) > 65535:
+        raise click.BadParameter(f"{value!r} must be HOST:PORT, such as 127.0.0.1:8080, or :8080 for every address")
     return host.strip("[]"), int(port)
 
 
@@ -103,7 +103,7 @@ def _seconds(flag: str, default: float, description: str) -> Callable[[_Function
     default="{}:{}".format(*_DEFAULT.listen),
     metavar="HOST:PORT",
     callback=_address,
-    help="For /metrics, /healthz and /readyz.",
+    help="For /metrics, /healthz and /readyz. With no HOST, on every address.",
 )
 @click.option("--log-format", type=click.Choice(["json", "text"]), default="json")
 @click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"], False), default="info")

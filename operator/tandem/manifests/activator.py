@@ -50,10 +50,11 @@ def _container(owner: Metadata, served_name: str, site: Site, wait: float, drain
         "args": [
             common.literal(f"--served-name={served_name}"),
             f"--discovery-service={names.discovery_service(owner.name)}",
+            "--host=",  # Every address, since `kubectl port-forward` dials loopback.
             f"--max-wait={wait}",
             f"--drain-timeout={drain}",
         ],
-        "env": [common.field_env("POD_IP", "status.podIP"), common.field_env("POD_NAMESPACE", "metadata.namespace")],
+        "env": [common.field_env("POD_NAMESPACE", "metadata.namespace")],
         "ports": [
             {"name": "http", "containerPort": keys.HTTP_PORT},
             {"name": "admin", "containerPort": keys.ACTIVATOR_ADMIN_PORT},

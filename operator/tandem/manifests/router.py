@@ -61,10 +61,12 @@ def _pod(owner: Metadata, router: Router, image: str, role: str) -> Json:
     container = {
         "name": keys.CONTAINER,
         "image": router.image or image,
-        "command": ["python3", "-m", "dynamo.frontend"],
+        "command": scripts.command("router_launch", "-m", "dynamo.frontend"),
         "args": [*arguments, *map(common.literal, router.extra_args)],
         "env": [
             *common.dynamo_env(),
+            common.field_env("POD_IPS", "status.podIPs"),
+            # The start-up probe dials this address. The router itself widens it to the wildcard.
             common.field_env("DYN_HTTP_HOST", "status.podIP"),
             # Otherwise any client could POST /busy_threshold, and have the router refuse all the others.
             env("DYN_DISABLE_FRONTEND_ADMIN_API", "true"),

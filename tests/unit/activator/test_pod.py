@@ -43,7 +43,7 @@ def test_the_pod_runs_where_the_routers_do_and_takes_nothing_else_from_them():
 
 def test_outside_a_cluster_it_says_what_to_set():
     arguments = template()["spec"]["containers"][0]["args"]
-    env = {"POD_IP": address(), "POD_NAMESPACE": "ns", "KUBECONFIG": None, "KUBERNETES_SERVICE_HOST": None}
+    env = {"POD_NAMESPACE": "ns", "KUBECONFIG": None, "KUBERNETES_SERVICE_HOST": None}
     result = CliRunner().invoke(main, arguments, env=env)
     assert (result.exit_code, "set KUBECONFIG" in result.stderr) == (1, True)
 
@@ -68,8 +68,9 @@ async def test_the_rendered_command_finds_a_router_and_serves_what_it_holds_afte
     }
     (tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))
     ip, [container] = address(), template()["spec"]["containers"]
-    env = {"KUBECONFIG": str(tmp_path / "kubeconfig"), "POD_IP": ip, "POD_NAMESPACE": "ns", "no_proxy": "*"}
+    env = {"KUBECONFIG": str(tmp_path / "kubeconfig"), "POD_NAMESPACE": "ns", "no_proxy": "*"}
     arguments = [word.replace("$$", "$") for word in container["command"][1:] + container["args"]]
+    arguments.append(f"--host={ip}")  # The stand-ins share this network, and its ports.
     process = await asyncio.create_subprocess_exec(sys.executable, *arguments, env=os.environ | env)
 
     async def asked():

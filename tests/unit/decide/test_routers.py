@@ -1,5 +1,8 @@
 """What the routers run, and what changing that leaves alone."""
 
+import subprocess
+import sys
+
 import pytest
 import yaml
 from click.testing import CliRunner
@@ -23,6 +26,12 @@ def test_the_anthropic_api_changes_the_routers_and_restarts_no_worker():
     cluster.ready()
     assert "--enable-anthropic-api" in container(cluster)["args"]
     assert (uids(cluster), cluster.requested) == (before, revision)
+
+
+def test_the_http_route_admits_the_anthropic_api_and_nothing_outside_v1():
+    cluster = serving(router={"anthropicAPI": True, "gateway": {"parentRefs": [{"name": "edge"}]}})
+    (rule,) = cluster.bodies["HTTPRoute", "chat-router"]["spec"]["rules"]
+    assert rule["matches"] == [{"path": {"type": "PathPrefix", "value": "/v1"}}]
 
 
 def test_the_anthropic_flag_may_be_written_out_but_not_against_the_field():
@@ -101,3 +110,22 @@ def test_the_specs_own_router_image_waits_for_no_rollout():
     cluster.edit(engine={"image": "hang"}, router={"image": "mine"})
     cluster.reconcile()
     assert container(cluster)["image"] == container(cluster, keys.CANARY)["image"] == "mine"
+
+
+@pytest.mark.parametrize(
+    ("addresses", "host", "bound"),
+    [
+        ("10.0.0.7", "10.0.0.7", "0.0.0.0"),
+        ("fd00::7", "fd00::7", "::"),
+        ("10.0.0.7,fd00::7", "10.0.0.7", "::"),
+        ("10.0.0.7", "127.0.0.1", "127.0.0.1"),
+    ],
+    ids=["IPv4", "IPv6", "dual stack", "the user's own"],
+)
+def test_a_router_listens_on_the_wildcard_of_its_pods_address_family(addresses, host, bound):
+    _, *launcher, _, module = container(serving())["command"]
+    program = ["-c", "import os; print(os.environ['DYN_HTTP_HOST'])"]
+    said = subprocess.check_output(
+        [sys.executable, *launcher, *program], env={"POD_IPS": addresses, "DYN_HTTP_HOST": host}
+    )
+    assert (module, said.decode().strip()) == ("dynamo.frontend", bound)
