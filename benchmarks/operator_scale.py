@@ -30,9 +30,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from tandem.api import keys, units
 from tandem.api.resource import InferenceDeployment
 from tandem.cli.render import render
-from tandem.controller import kinds
-from tandem.controller.client import APPLY, MERGE
-from tandem.controller.kinds import Kind
+from tandem.kube import kinds
+from tandem.kube.client import APPLY, MERGE
+from tandem.kube.kinds import Kind
 from tandem.sandbox.cluster import Sandbox
 
 NAMESPACES = [f"team-{number}" for number in range(50)]

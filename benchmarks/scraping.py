@@ -19,10 +19,10 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 from prometheus_client.parser import text_string_to_metric_families
 
 from tandem.api.keys import DECODE, HTTP_PORT, PREFILL, SYSTEM_PORT
-from tandem.capacity.signals import PERIOD
-from tandem.probes.collector import Collector, Targets, Worker
-from tandem.probes.dcgm import GpuSource
-from tandem.probes.http import client, url
+from tandem.autoscaling.signals import PERIOD
+from tandem.dataplane.collector import Collector, Targets, Worker
+from tandem.dataplane.dcgm import GpuSource
+from tandem.dataplane.http import client, url
 
 MAX_CORES = 0.5
 MIN_SPEEDUP = 5

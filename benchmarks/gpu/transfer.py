@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from tandem.api.keys import DECODE
 from tandem.api.resource import InferenceDeployment
 from tandem.api.site import Site
-from tandem.manifests.freeze import Lookups, freeze
+from tandem.revision.freeze import Lookups, freeze
 
 
 def _environment(transport: str) -> dict[str, str]:

@@ -16,7 +16,7 @@ from tandem.api.spec import Spec
 from tandem.engines import registry
 from tandem.engines.base import Worker
 from tandem.engines.flags import CommandLine
-from tandem.manifests.freeze import Lookups, freeze
+from tandem.revision.freeze import Lookups, freeze
 
 ROOT = Path(__file__).parents[2]
 CONFIGS = ROOT / "tests/data/models"

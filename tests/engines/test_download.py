@@ -8,7 +8,7 @@ import pytest
 
 from tandem.api.resource import InferenceDeployment
 from tandem.api.site import Site
-from tandem.manifests.freeze import Lookups, freeze
+from tandem.revision.freeze import Lookups, freeze
 from tandem.sandbox.pki import write_pki
 from tests.engines.environments import interpreter
 from tests.engines.hub import FILES, NEWER, PINNED, serving

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from tandem.api import keys, rbac
-from tandem.controller import kinds
+from tandem.kube import kinds
 from tandem.sandbox import accounts
 from tandem.sandbox.waiting import wait_until
 from tests.integration import parked

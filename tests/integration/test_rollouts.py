@@ -1,4 +1,4 @@
-"""Rollouts under load, through real routers. Every branch of the planner is in tests/unit/decide."""
+"""Rollouts under load, through real routers. Every branch of the planner is in tests/unit/plan."""
 
 from tandem.api import keys
 from tandem.sandbox.waiting import wait_until

@@ -5,7 +5,7 @@ import pytest
 from tandem.api.resource import InferenceDeployment
 from tandem.api.site import Site
 from tandem.manifests import weights, workloads
-from tandem.manifests.freeze import Lookups, freeze
+from tandem.revision.freeze import Lookups, freeze
 from tandem.sandbox.chat import chat
 from tandem.sandbox.waiting import wait_until
 from tests.engines import hub
@@ -18,11 +18,13 @@ def test_the_api_server_accepts_the_workloads_of_every_example(sandbox, plain_ns
         metadata = {"name": name, "namespace": plain_ns.name}
         deployment = InferenceDeployment.model_validate({"metadata": metadata, "spec": spec})
         revision, owner = freeze(deployment, Lookups(), Site(), None), deployment.metadata
-        children = [weights.job(owner, revision)] if revision.download else []
+        children = [weights.build_job(owner, revision)] if revision.download else []
         for role, placement in revision.resolved.pools.items():
             spans = placement.nodes > 1
             children.append(
-                workloads.group(owner, revision, role, 0)[0] if spans else workloads.pool(owner, revision, role, 1)
+                workloads.build_multinode_replica(owner, revision, role, 0)[0]
+                if spans
+                else workloads.build_deployment(owner, revision, role, 1)
             )
         for child in children:
             path = f"/apis/{child['apiVersion']}/namespaces/{plain_ns.name}/{child['kind'].lower()}s"

@@ -1,7 +1,7 @@
 from tandem.api.units import timestamp
 from tandem.cli.status_view import view
 from tandem.cli.terminal import as_text
-from tandem.decide.observed import Pod, Trouble, Workload
+from tandem.plan.observed import Diagnosis, Pod, Workload
 
 NOW = 1_000_000
 
@@ -34,8 +34,8 @@ def test_a_multi_node_replica_counts_only_when_whole():
         common = {"role": "decode", "revision": revision}
         yield Workload(kind="StatefulSet", name=name, replicas=len(ready), **common)
         for rank, state in enumerate(ready):
-            trouble = None if state else Trouble("Unschedulable", "no GPU")
-            yield Pod(kind="Pod", name=f"{name}-{rank}", group=name, ready=state, trouble=trouble, **common)
+            diagnosis = None if state else Diagnosis("Unschedulable", "no GPU")
+            yield Pod(kind="Pod", name=f"{name}-{rank}", group=name, ready=state, diagnosis=diagnosis, **common)
 
     leaving = Pod(kind="Pod", name="x", role="decode", revision="gone", ready=True, terminating=True)
     children = [

@@ -10,8 +10,8 @@ import click
 from kubernetes.aio.config import ConfigException
 
 from tandem.activator import routers, server
-from tandem.activator.holding import Holding, Limits
-from tandem.probes.http import client
+from tandem.activator.buffer import Limits, RequestBuffer
+from tandem.dataplane.http import client
 
 _SECONDS = click.FloatRange(min=0)
 
@@ -36,7 +36,9 @@ def main(
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         async with await routers.connect() as api, aclosing(client()) as http:
             found = routers.Routers(http, served_name, partial(routers.addresses, api, namespace, discovery_service))
-            await server.serve(host, served_name, http, Holding(Limits(wait=max_wait)), found, stop, drain_timeout)
+            await server.serve(
+                host, served_name, http, RequestBuffer(Limits(wait=max_wait)), found, stop, drain_timeout
+            )
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     try:

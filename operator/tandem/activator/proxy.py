@@ -9,10 +9,10 @@ import orjson
 from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from tandem.activator.holding import Holding, Place, Unavailable
+from tandem.activator.buffer import RequestBuffer, Slot, Unavailable
 from tandem.activator.routers import Routers
 from tandem.api.keys import HTTP_PORT
-from tandem.probes.http import FAILURES, Http, url
+from tandem.dataplane.http import FAILURES, Http, url
 
 RETRY_AFTER = 10
 _ATTEMPTS = 20
@@ -40,33 +40,33 @@ def error(status: int, code: str, message: str) -> web.Response:
 
 
 class Proxy:
-    def __init__(self, http: Http, served_name: str, holding: Holding, routers: Routers) -> None:
+    def __init__(self, http: Http, served_name: str, buffer: RequestBuffer, routers: Routers) -> None:
         self._http = http
         self._served_name = served_name
-        self._holding = holding
+        self._buffer = buffer
         self._routers = routers
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         try:
-            with self._holding.place() as place:
+            with self._buffer.slot() as slot:
                 try:
-                    body = await self._read(request, place)
+                    body = await self._read(request, slot)
                 except (TimeoutError, web.RequestPayloadError):
                     return error(400, "incomplete_body", "The request's body did not arrive whole and in time.")
                 if (refusal := self._check(body)) is not None:
                     return refusal
-                place.wanted = True
+                slot.wanted = True
                 async with await self._send(request, body) as upstream:
-                    self._holding.serve(place)
+                    self._buffer.serve(slot)
                     return await _relay(request, upstream)
         except Unavailable as reason:
             return error(503, "model_starting", f"The model is starting, and {reason}. Retry shortly.")
 
-    async def _read(self, request: web.Request, place: Place) -> bytes:
+    async def _read(self, request: web.Request, slot: Slot) -> bytes:
         parts = []
-        async with asyncio.timeout(self._holding.limits.upload):
+        async with asyncio.timeout(self._buffer.limits.upload):
             async for part in request.content.iter_any():
-                self._holding.reserve(place, len(part))
+                self._buffer.reserve(slot, len(part))
                 parts.append(part)
         return b"".join(parts)
 
@@ -85,11 +85,11 @@ class Proxy:
         return None
 
     async def _send(self, request: web.Request, body: bytes) -> aiohttp.ClientResponse:
-        until = asyncio.get_running_loop().time() + self._holding.limits.wait
+        until = asyncio.get_running_loop().time() + self._buffer.limits.wait
         headers = _end_to_end(request.headers)
         headers["Connection"] = "close"
         for attempts_left in reversed(range(_ATTEMPTS)):
-            ip = random.choice(await self._holding.wait(until, self._routers.ready))
+            ip = random.choice(await self._buffer.wait(until, self._routers.ready))
             try:
                 response = await self._http.session.post(
                     url(ip, HTTP_PORT, request.rel_url.raw_path_qs),

@@ -10,8 +10,8 @@ import orjson
 from kubernetes.aio import client, config
 
 from tandem.api.base import Json
-from tandem.probes.http import TIMEOUT, Http
-from tandem.probes.routing import routable
+from tandem.dataplane.http import TIMEOUT, Http
+from tandem.dataplane.routing import routable
 
 log = logging.getLogger(__name__)
 

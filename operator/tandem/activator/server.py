@@ -6,11 +6,11 @@ import time
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from tandem.activator.holding import Holding
+from tandem.activator.buffer import RequestBuffer
 from tandem.activator.proxy import Proxy, error
 from tandem.activator.routers import Routers
 from tandem.api.keys import ACTIVATOR_ADMIN_PORT, HTTP_PORT
-from tandem.probes.http import Http
+from tandem.dataplane.http import Http
 
 INFERENCE_PATHS = (
     "/v1/chat/completions",
@@ -37,7 +37,7 @@ async def _one_request_per_connection(request: web.Request, handler: Handler) ->
     return response
 
 
-def _public(proxy: Proxy, served_name: str, holding: Holding) -> web.Application:
+def _public(proxy: Proxy, served_name: str, buffer: RequestBuffer) -> web.Application:
     card = {"id": served_name, "object": "model", "created": int(time.time()), "owned_by": "tandem"}
 
     async def health(_: web.Request) -> web.Response:
@@ -46,7 +46,7 @@ def _public(proxy: Proxy, served_name: str, holding: Holding) -> web.Application
     async def metrics(_: web.Request) -> web.Response:
         name = "tandem_activator_requests"
         about = "Requests that are held or forwarded, or that went unserved moments ago."
-        return web.Response(text=f"# HELP {name} {about}\n# TYPE {name} gauge\n{name} {holding.demand()}\n")
+        return web.Response(text=f"# HELP {name} {about}\n# TYPE {name} gauge\n{name} {buffer.demand()}\n")
 
     async def models(_: web.Request) -> web.Response:
         return web.json_response({"object": "list", "data": [card]})
@@ -66,9 +66,9 @@ def _public(proxy: Proxy, served_name: str, holding: Holding) -> web.Application
     return app
 
 
-def _admin(holding: Holding) -> web.Application:
+def _admin(buffer: RequestBuffer) -> web.Application:
     async def demand(_: web.Request) -> web.Response:
-        return web.json_response({"requests": holding.demand()})
+        return web.json_response({"requests": buffer.demand()})
 
     app = web.Application()
     app.add_routes([web.get("/demand", demand)])
@@ -76,26 +76,26 @@ def _admin(holding: Holding) -> web.Application:
 
 
 async def serve(
-    host: str, served_name: str, http: Http, holding: Holding, routers: Routers, stop: asyncio.Event, drain: float
+    host: str, served_name: str, http: Http, buffer: RequestBuffer, routers: Routers, stop: asyncio.Event, drain: float
 ) -> None:
     """Runs until `stop`, and then for up to `drain` seconds while requests remain."""
     public = web.AppRunner(
-        _public(Proxy(http, served_name, holding, routers), served_name, holding),
+        _public(Proxy(http, served_name, buffer, routers), served_name, buffer),
         access_log=None,
         auto_decompress=False,
-        handler_cancellation=True,  # A client that leaves frees its place and stops its generation.
+        handler_cancellation=True,  # A client that leaves frees its slot and stops its generation.
         shutdown_timeout=0.5,
     )
-    admin = web.AppRunner(_admin(holding), access_log=None, shutdown_timeout=0.5)
+    admin = web.AppRunner(_admin(buffer), access_log=None, shutdown_timeout=0.5)
     await public.setup()
     await admin.setup()
     try:
         await web.TCPSite(admin, host, ACTIVATOR_ADMIN_PORT).start()
-        site = web.TCPSite(public, host, HTTP_PORT, backlog=holding.limits.requests)
+        site = web.TCPSite(public, host, HTTP_PORT, backlog=buffer.limits.requests)
         await site.start()
         await stop.wait()
         await site.stop()
-        await holding.drain(drain)
+        await buffer.drain(drain)
     finally:
         await public.cleanup()
         await admin.cleanup()

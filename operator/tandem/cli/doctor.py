@@ -11,8 +11,8 @@ from tandem.api.base import Json
 from tandem.api.crd import definitions
 from tandem.api.fields import SUBDOMAIN
 from tandem.api.site import Site
-from tandem.cli import checkup, kube
-from tandem.cli.checkup import Finding
+from tandem.cli import doctor_checks, kube
+from tandem.cli.doctor_checks import Finding
 from tandem.cli.errors import InputError
 from tandem.cli.terminal import plain, show, table
 
@@ -56,15 +56,17 @@ def _examine(cluster: kube.Kube, chosen: str | None) -> Iterator[Finding]:
     pods = pods and [pod for pod in pods if pod["metadata"]["namespace"] == namespace]
     leases = cluster.items(f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases")
     leases = leases and [lease for lease in leases if lease["metadata"]["name"] == keys.MANAGER]
-    yield checkup.operator(pods, leases, namespace, cluster.now())
+    yield doctor_checks.operator(pods, leases, namespace, cluster.now())
 
     nodes = cluster.items("/api/v1/nodes")
-    yield from checkup.gpu(nodes)
-    yield checkup.rdma(nodes)
-    settings = checkup.flags(pods)
-    selector = settings.get("--dcgm-selector") or checkup.DCGM_SELECTOR
-    exporters = _pods(cluster, selector, settings.get("--dcgm-namespace") or checkup.DCGM_NAMESPACE, everywhere=True)
-    yield checkup.dcgm(nodes, exporters, settings)
+    yield from doctor_checks.gpu(nodes)
+    yield doctor_checks.rdma(nodes)
+    settings = doctor_checks.flags(pods)
+    selector = settings.get("--dcgm-selector") or doctor_checks.DCGM_SELECTOR
+    exporters = _pods(
+        cluster, selector, settings.get("--dcgm-namespace") or doctor_checks.DCGM_NAMESPACE, everywhere=True
+    )
+    yield doctor_checks.dcgm(nodes, exporters, settings)
 
 
 def _crds(cluster: kube.Kube) -> Iterator[Finding]:
@@ -77,7 +79,7 @@ def _crds(cluster: kube.Kube) -> Iterator[Finding]:
         with contextlib.suppress(kube.Forbidden):
             if found := cluster.get(f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}"):
                 installed[name] = found
-    return checkup.crds(served, installed)
+    return doctor_checks.crds(served, installed)
 
 
 def _pods(cluster: kube.Kube, selector: str, namespace: str, *, everywhere: bool) -> list[Json] | None:

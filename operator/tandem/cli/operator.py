@@ -141,7 +141,8 @@ def _seconds(flag: str, default: float, description: str) -> Callable[[_Function
 def command(log_format: str, log_level: str, **flags: Any) -> None:
     """Run the operator, in a cluster or from a kubeconfig."""
     # Imported here: they take a second, and `tandem --help` loads this module.
-    from tandem.controller import client, health, logs, reconcile, runtime
+    from tandem.controller import health, logs, reconcile, runtime
+    from tandem.kube import client
 
     names = ("images", "hub_endpoint", "hub_proxy", "hub_ca", "operator_namespace")
     site = Site(**{name: flags.pop(name) for name in names})

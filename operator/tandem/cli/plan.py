@@ -14,7 +14,7 @@ from tandem.cli.reader import blame, read_one
 from tandem.cli.terminal import plain, show, table
 from tandem.engines import parsers
 from tandem.manifests import router, services
-from tandem.manifests.freeze import Lookups, freeze
+from tandem.revision.freeze import Lookups, freeze
 from tandem.sizing import catalog, transfer
 from tandem.sizing.facts import from_config
 from tandem.sizing.gpus import GIB
@@ -42,7 +42,7 @@ def command(filename: str, model_config: str | None, output: str) -> None:
 def report(deployment: InferenceDeployment, config: Json | None) -> Json:
     spec = deployment.spec
     revision = freeze(deployment, Lookups(config=config), Site(), None)
-    router.serving(deployment.metadata, spec, revision.resolved.router_image, 0)  # For its refusals.
+    router.build_deployment(deployment.metadata, spec, revision.resolved.router_image, 0)  # For its refusals.
     planned = plan(spec, from_config(config) if config else catalog.lookup(spec.model.name), None)
     found: Json = {
         "name": deployment.metadata.name,

@@ -11,12 +11,13 @@ from tandem.cli.model_config import load as load_config
 from tandem.cli.model_config import option as config_option
 from tandem.cli.output import as_yaml
 from tandem.cli.reader import blame, read_manifests
-from tandem.decide.children import children
-from tandem.decide.course import decide
-from tandem.decide.observed import Child, Job, summarise
-from tandem.decide.world import World
 from tandem.engines import parsers
-from tandem.manifests import freeze, records, services, weights
+from tandem.manifests import records, services, weights
+from tandem.plan.children import desired_children
+from tandem.plan.decisions import decide
+from tandem.plan.observed import Child, Job, summarise
+from tandem.plan.snapshot import Snapshot
+from tandem.revision import freeze
 
 
 def render(deployment: InferenceDeployment, config: Json | None = None) -> tuple[list[Json], tuple[str, ...]]:
@@ -24,17 +25,17 @@ def render(deployment: InferenceDeployment, config: Json | None = None) -> tuple
     owner, site = deployment.metadata, Site()
     deployment = deployment.model_copy(update={"spec": deployment.spec.model_copy(update={"paused": False})})
     revision = freeze.freeze(deployment, freeze.Lookups(config), site, None)
-    seen: list[Child] = [summarise(records.controller_revision(owner, revision, 1))]
+    seen: list[Child] = [summarise(records.build_controller_revision(owner, revision, 1))]
     if revision.download:
-        seen.append(Job(kind="Job", name=weights.job(owner, revision)["metadata"]["name"], succeeded=True))
-    world = World(deployment, Status(), seen, site, now=0.0, requested=revision.name)
-    wanted = children(world, course := decide(world))
+        seen.append(Job(kind="Job", name=weights.build_job(owner, revision)["metadata"]["name"], succeeded=True))
+    snapshot = Snapshot(deployment, Status(), seen, site, now=0.0, requested=revision.name)
+    wanted = desired_children(snapshot, decisions := decide(snapshot))
     if wanted.refusals:
         raise wanted.refusals[0]
-    if course.stalled:
-        raise Refusal([Problem("", course.stalled.message)])
+    if decisions.stalled:
+        raise Refusal([Problem("", decisions.stalled.message)])
     spec = deployment.spec
-    return wanted.children, (*revision.warnings, *services.warnings(spec.router), *parsers.router_warnings(spec))
+    return wanted.objects, (*revision.warnings, *services.warnings(spec.router), *parsers.router_warnings(spec))
 
 
 @click.command("render")

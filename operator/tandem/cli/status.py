@@ -16,7 +16,7 @@ from tandem.cli import kube
 from tandem.cli.errors import InputError
 from tandem.cli.status_view import view
 from tandem.cli.terminal import as_text, plain, show
-from tandem.decide.observed import summarise
+from tandem.plan.observed import summarise
 
 PERIOD = 2.0
 _API = f"/apis/{keys.API_VERSION}"

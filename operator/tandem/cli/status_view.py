@@ -11,7 +11,7 @@ from tandem.api.base import Json
 from tandem.api.status import PoolStatus, Status
 from tandem.api.units import epoch
 from tandem.cli.terminal import plain, table
-from tandem.decide.observed import Child, Pod, Workload
+from tandem.plan.observed import Child, Pod, Workload
 
 MAX_PODS = 8
 
@@ -156,10 +156,13 @@ def _conditions(status: Status, now: float | None) -> Iterator[tuple[object, ...
 
 def _unready(children: Sequence[Child]) -> Iterator[tuple[str, str]]:
     pods = [c for c in children if isinstance(c, Pod) and not (c.ready or c.terminating or c.finished)]
-    pods.sort(key=lambda pod: (not pod.trouble, pod.name))
+    pods.sort(key=lambda pod: (not pod.diagnosis, pod.name))
     for pod in pods[:MAX_PODS]:
         doing = "downloading" if pod.role == keys.DOWNLOAD else "starting"
         waiting = f"{doing} on {pod.node}" if pod.node else "waiting for a node"
-        yield pod.name, f"{pod.trouble.reason}: {pod.trouble.message}" if pod.trouble else pod.last_exit or waiting
+        yield (
+            pod.name,
+            f"{pod.diagnosis.reason}: {pod.diagnosis.message}" if pod.diagnosis else pod.last_exit or waiting,
+        )
     if len(pods) > MAX_PODS:
         yield f"and {len(pods) - MAX_PODS} more", ""

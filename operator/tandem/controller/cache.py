@@ -9,11 +9,12 @@ import orjson
 from tandem.api import keys
 from tandem.api.base import Json
 from tandem.api.site import Node
-from tandem.controller import drift, kinds
-from tandem.controller.kinds import Key, Kind
+from tandem.controller import drift
 from tandem.controller.store import Store
 from tandem.controller.workqueue import Priority, WorkQueue
-from tandem.decide.observed import Child, summarise
+from tandem.kube import kinds
+from tandem.kube.kinds import Key, Kind
+from tandem.plan.observed import Child, summarise
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
@@ -45,7 +46,7 @@ class Cache:
         self._nodes: Store[Node] = Store(lambda body, _: Node.of(body), self._node_changed)
         self._node_list: tuple[Node, ...] | None = None
         self._children: dict[Key, dict[tuple[Kind, str], Entry]] = {}
-        self.newborn: set[Key] = set()
+        self.just_created: set[Key] = set()
         """Deployments that have no status yet and have lost no child: nothing hints at a deletion under way."""
         self.child_stores: dict[Kind, Store[Entry]] = {
             kind: Store(partial(_entry, kind), partial(self._child_changed, kind)) for kind in kinds.CHILDREN
@@ -74,9 +75,9 @@ class Cache:
 
     def _deployment_changed(self, key: Key, old: Json | None, new: Json | None) -> None:
         if old is None and new is not None and new.get("status", {}).get("observedGeneration", -1) < 0:
-            self.newborn.add(key)
+            self.just_created.add(key)
         else:
-            self.newborn.discard(key)
+            self.just_created.discard(key)
         if new is None:
             self._queue.add(key, Priority.CHANGE)
         elif old is None:
@@ -96,7 +97,7 @@ class Cache:
     def _child_changed(self, kind: Kind, key: Key, old: Entry | None, new: Entry | None) -> None:
         namespace, name = key
         if old and not (new and new.deployment == old.deployment):
-            self.newborn.discard((namespace, old.deployment))
+            self.just_created.discard((namespace, old.deployment))
             family = self._children[namespace, old.deployment]
             del family[kind, name]
             if not family:

@@ -7,14 +7,14 @@ from contextvars import ContextVar
 from tandem.api.base import Json
 from tandem.api.problems import Refusal
 from tandem.api.site import Node
-from tandem.controller import kinds
 from tandem.controller.cache import Cache
-from tandem.controller.client import APPLY, JSON_PATCH, MERGE, Api, ApiError, Conflict
 from tandem.controller.events import Events
-from tandem.controller.kinds import Key, Kind
 from tandem.controller.sync import APPLY_PARAMS, Sync
 from tandem.controller.workqueue import Pass, Priority, WorkQueue
-from tandem.decide.observed import Child
+from tandem.kube import kinds
+from tandem.kube.client import APPLY, JSON_PATCH, MERGE, Api, ApiError, Conflict
+from tandem.kube.kinds import Key, Kind
+from tandem.plan.observed import Child
 
 __all__ = ["ApiError", "Cluster", "Conflict", "Key"]
 

@@ -74,7 +74,7 @@ def has_additions(body: Json) -> bool:
     return any(_pod_spec(entry) for entry in body["metadata"].get("managedFields", ()) if not _is_ours(entry))
 
 
-def seizure(live: Json) -> Json:
+def takeover(live: Json) -> Json:
     """The merge patch that makes others' pod spec fields ours, so that our next apply removes them in one rollout."""
     entries = copy.deepcopy(live["metadata"]["managedFields"])
     ours = next((entry for entry in entries if _is_ours(entry)), None)

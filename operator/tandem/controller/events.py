@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from tandem.api import keys, units
 from tandem.api.base import Json
-from tandem.controller import kinds
-from tandem.controller.client import Api, ApiError, Conflict
+from tandem.kube import kinds
+from tandem.kube.client import Api, ApiError, Conflict
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from tandem.controller import kinds
-from tandem.controller.client import Api, ApiError
-from tandem.controller.kinds import Kind
 from tandem.controller.store import Store, version_of
+from tandem.kube import kinds
+from tandem.kube.client import Api, ApiError
+from tandem.kube.kinds import Kind
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 
 from tandem.api import keys
 from tandem.api.base import Json
-from tandem.controller import kinds
-from tandem.controller.client import Api, ApiError
+from tandem.kube import kinds
+from tandem.kube.client import Api, ApiError
 
 log = logging.getLogger(__name__)
 

@@ -12,15 +12,16 @@ from tandem.api.resource import InferenceDeployment
 from tandem.api.revision import Revision
 from tandem.api.site import Site
 from tandem.controller.cluster import ApiError, Cluster
-from tandem.decide.children import missing_gang
-from tandem.manifests import freeze, router, weights, workloads
-from tandem.manifests.freeze import Lookups
-from tandem.probes.hub import Hub, HubError
+from tandem.hub import Hub, HubError
+from tandem.manifests import router, weights, workloads
+from tandem.plan.children import missing_gang
+from tandem.revision import freeze
+from tandem.revision.freeze import Lookups
 
 _PATHS = {weights.MODEL: "spec.model", weights.DRAFT: "spec.model.speculative.draftModel"}
 
 
-class Freezer:
+class RevisionResolver:
     def __init__(self, cluster: Cluster, site: Site) -> None:
         self._cluster = cluster
         self._site = site
@@ -123,19 +124,19 @@ class Freezer:
         """A podTemplate has no schema in the CRD, so the API server is asked what it makes of the merged pod."""
         owner, spec = deployment.metadata, deployment.spec
         # Workers that no router can reach would only hold GPUs.
-        routers = router.serving(owner, spec, revision.resolved.router_image, 0)
+        routers = router.build_deployment(owner, spec, revision.resolved.router_image, 0)
         await self._dry_run(routers, ["spec.router.podTemplate"] if spec.router.pod_template else [])
         for role, pool in spec.pools.items():
             if revision.resolved.pools[role].nodes == 1:
-                workload = workloads.pool(owner, revision, role, 0)
+                workload = workloads.build_deployment(owner, revision, role, 0)
             else:
-                workload, *gang = workloads.group(owner, revision, role, 0)
+                workload, *gang = workloads.build_multinode_replica(owner, revision, role, 0)
                 if gang and not self._cluster.serves(gang[0]["apiVersion"], gang[0]["kind"]):
                     raise missing_gang(gang[0]["apiVersion"])
             given = {f"spec.{role}": pool.pod_template, "spec.workers": spec.workers.pod_template}
             await self._dry_run(workload, [f"{path}.podTemplate" for path, template in given.items() if template])
         if revision.download and spec.model.cache and spec.model.cache.pod_template:
-            await self._dry_run(weights.job(owner, revision), ["spec.model.cache.podTemplate"])
+            await self._dry_run(weights.build_job(owner, revision), ["spec.model.cache.podTemplate"])
 
     async def _dry_run(self, workload: Json, sources: Sequence[str]) -> None:
         if not sources:

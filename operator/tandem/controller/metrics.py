@@ -16,3 +16,7 @@ API_REQUESTS = Counter(
 
 for _result in ("success", "conflict", "error"):
     RECONCILES.labels(_result)
+
+
+def count_request(method: str, status: int) -> None:
+    API_REQUESTS.labels(method, status).inc()

@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from tandem.api.status import Status
-from tandem.capacity.signals import PoolSample, Sample
+from tandem.autoscaling.signals import PoolSample, Sample
 
 _OWNER = ["namespace", "deployment"]
 _POOL_GAUGES = {
@@ -24,7 +24,7 @@ _POOL_GAUGES = {
 
 
 @dataclass
-class Figures:
+class DeploymentMetrics:
     status: Status = field(default_factory=Status)
     max_replicas: dict[str, int] = field(default_factory=dict)
     gpus: Counter[str] = field(default_factory=Counter)
@@ -32,7 +32,7 @@ class Figures:
     """By role, direction and reason."""
 
 
-Source = Callable[[], Iterable[tuple[tuple[str, str], Figures, Sample | None]]]
+Source = Callable[[], Iterable[tuple[tuple[str, str], DeploymentMetrics, Sample | None]]]
 
 
 class PoolMetrics(Collector):
@@ -50,20 +50,20 @@ class PoolMetrics(Collector):
             name: GaugeMetricFamily(f"tandem_pool_{name}", text, labels=[*_OWNER, "role"])
             for name, text in _POOL_GAUGES.items()
         }
-        for key, figures, sample in self._source():
-            for condition in figures.status.conditions:
+        for key, reported, sample in self._source():
+            for condition in reported.status.conditions:
                 if condition.status != "Unknown":
                     conditions.add_metric([*key, condition.type], condition.status == "True")
-            for labels, count in list(figures.decisions.items()):
+            for labels, count in list(reported.decisions.items()):
                 decisions.add_metric([*key, *labels], count)
-            for role, pool in figures.status.pools.items():
+            for role, pool in reported.status.pools.items():
                 seen = (sample.pools if sample else {}).get(role, PoolSample(ready=0))
                 values = {
                     "desired_replicas": pool.desired_replicas,
                     "ready_replicas": pool.ready_replicas,
                     "updated_replicas": pool.updated_replicas,
-                    "max_replicas": figures.max_replicas.get(role),
-                    "gpus": figures.gpus[role],
+                    "max_replicas": reported.max_replicas.get(role),
+                    "gpus": reported.gpus[role],
                     "queue_depth": seen.queue_depth,
                     "gpu_utilization_ratio": seen.gpu_utilization,
                     "kv_cache_utilization_ratio": seen.kv_utilization,

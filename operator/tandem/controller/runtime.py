@@ -12,14 +12,15 @@ from typing import Any, Protocol
 from tandem import __version__
 from tandem.controller import health, metrics
 from tandem.controller.cache import Cache
-from tandem.controller.client import Api, ApiError
 from tandem.controller.cluster import Cluster
 from tandem.controller.events import Events
-from tandem.controller.kinds import Key
 from tandem.controller.lease import Lease
+from tandem.controller.metrics import count_request
 from tandem.controller.options import Options
 from tandem.controller.watches import Watches
 from tandem.controller.workqueue import WorkQueue
+from tandem.kube.client import Api, ApiError
+from tandem.kube.kinds import Key
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ async def run(options: Options, reconciler: Callable[[Cluster, Options], Reconci
     # Parsed JSON has no cycles, yet with the defaults it keeps the collector walking every module and the whole cache.
     gc.freeze()
     gc.set_threshold(20_000, 10, 100)
-    async with contextlib.aclosing(await Api.connect(options.kubeconfig)) as api:
+    async with contextlib.aclosing(await Api.connect(options.kubeconfig, count_request)) as api:
         await Runtime(api, options, reconciler).run()
 
 

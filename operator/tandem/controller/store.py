@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import Generic, TypeVar
 
 from tandem.api.base import Json
-from tandem.controller.kinds import Key
+from tandem.kube.kinds import Key
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class Store(Generic[T]):
             self._versions[key_of(body)] = version_of(body)
             self._replace(key_of(body), None)
 
-    def bury(self, key: Key, uid: str) -> None:
+    def mark_deleted(self, key: Key, uid: str) -> None:
         """Forgets the cached object, which has this UID and is known to be deleted."""
         self._deleted[key] = uid
         self._replace(key, None)

@@ -8,11 +8,12 @@ import orjson
 from tandem.api import keys
 from tandem.api.base import Json
 from tandem.api.problems import Problem, Refusal
-from tandem.controller import drift, kinds
+from tandem.controller import drift
 from tandem.controller.cache import Cache, Entry
-from tandem.controller.client import APPLY, MERGE, Api, ApiError, Conflict
-from tandem.controller.kinds import Key, Kind
 from tandem.controller.store import key_of
+from tandem.kube import kinds
+from tandem.kube.client import APPLY, MERGE, Api, ApiError, Conflict
+from tandem.kube.kinds import Key, Kind
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +66,7 @@ class Sync:
             raise Conflict("the deployment was replaced")
         entry = self._entry(kind, child["metadata"]["name"])
         if entry is None:
-            if self._key not in self._cache.newborn:
+            if self._key not in self._cache.just_created:
                 await self._confirm_owner()
             done = await self._apply(kind, child, _ONLY_IF_ABSENT)
         elif entry.summary.terminating:
@@ -101,7 +102,7 @@ class Sync:
         if kind in kinds.CREATE_ONLY:
             return
         if drift.has_additions(live):
-            live = await self._merge(kind, name, drift.seizure(live))
+            live = await self._merge(kind, name, drift.takeover(live))
         if not await self._apply(kind, child, {"uid": live["metadata"]["uid"]}):
             raise Conflict(f"{kind.name} {name} was replaced")
 
@@ -111,7 +112,7 @@ class Sync:
             live = await self._api.get(self._path(kinds.DEPLOYMENT, self._key[1]))
             if live is None:
                 self._check_owner()
-                self._cache.deployments.bury(self._key, self._uid)
+                self._cache.deployments.mark_deleted(self._key, self._uid)
             else:
                 self._cache.put(live)
             self._confirmed = True
@@ -185,7 +186,7 @@ class Sync:
     def _forget(self, kind: Kind, name: str, uid: str) -> None:
         entry = self._entry(kind, name)
         if entry and entry.summary.uid == uid:
-            self._cache.child_stores[kind].bury((self._key[0], name), uid)
+            self._cache.child_stores[kind].mark_deleted((self._key[0], name), uid)
 
 
 def _is_current(entry: Entry, child: Json) -> bool:

@@ -12,12 +12,12 @@ import aiohttp
 import kopf
 
 from tandem.api import keys
-from tandem.controller import kinds
 from tandem.controller.cache import Cache
-from tandem.controller.client import PAGE, Api, ApiError, server_timeout
 from tandem.controller.informer import Informer
-from tandem.controller.kinds import Kind
 from tandem.controller.options import Options
+from tandem.kube import kinds
+from tandem.kube.client import PAGE, Api, ApiError, server_timeout
+from tandem.kube.kinds import Kind
 
 log = logging.getLogger(__name__)
 

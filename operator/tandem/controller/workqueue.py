@@ -9,9 +9,9 @@ from collections.abc import Awaitable, Callable
 from enum import IntEnum
 
 from tandem.controller import metrics
-from tandem.controller.client import ApiError, Conflict
-from tandem.controller.kinds import Key
 from tandem.controller.logs import DEPLOYMENT
+from tandem.kube.client import ApiError, Conflict
+from tandem.kube.kinds import Key
 
 log = logging.getLogger(__name__)
 

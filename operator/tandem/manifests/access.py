@@ -10,7 +10,7 @@ from tandem.manifests import common, names
 _RBAC = "rbac.authorization.k8s.io"
 
 
-def discovery_access(owner: Metadata, user_accounts: Iterable[str]) -> list[Json]:
+def build_rbac(owner: Metadata, user_accounts: Iterable[str]) -> list[Json]:
     name = names.account(owner.name)
     accounts = sorted({name, *filter(None, user_accounts)})
     binding = {

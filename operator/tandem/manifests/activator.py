@@ -16,7 +16,7 @@ _PRE_STOP = 3
 _FROM_ROUTER = ("nodeSelector", "tolerations", "imagePullSecrets")
 
 
-def deployment(owner: Metadata, spec: Spec, served_name: str, site: Site) -> Json:
+def build_deployment(owner: Metadata, spec: Spec, served_name: str, site: Site) -> Json:
     drain = seconds(spec.drain_timeout)
     router_pod = spec.router.pod_template.get("spec")
     placement = {key: router_pod[key] for key in _FROM_ROUTER if isinstance(router_pod, dict) and router_pod.get(key)}

@@ -5,7 +5,7 @@ from tandem.api.resource import Metadata
 from tandem.manifests import common, names
 
 
-def budget(owner: Metadata, role: str, stuck: int) -> Json:
+def build_pod_disruption_budget(owner: Metadata, role: str, stuck: int) -> Json:
     """`stuck` pods may never become ready, so they must not use up the allowance."""
     body = common.child(owner, "policy/v1", "PodDisruptionBudget", names.part(owner.name, role), role)
     body["spec"] = {

@@ -11,7 +11,7 @@ from tandem.manifests import common, names
 ROUTE_API = ("gateway.networking.k8s.io/v1", "HTTPRoute")
 
 
-def route(owner: Metadata, gateway: Gateway) -> Json:
+def build_http_route(owner: Metadata, gateway: Gateway) -> Json:
     rule = {
         "matches": [{"path": {"type": "PathPrefix", "value": "/v1"}}],
         "backendRefs": [{"name": names.service(owner.name), "port": keys.HTTP_PORT}],
@@ -24,7 +24,7 @@ def route(owner: Metadata, gateway: Gateway) -> Json:
     return common.child(owner, *ROUTE_API, names.part(owner.name, keys.ROUTER), keys.ROUTER) | {"spec": spec}
 
 
-def policy(owner: Metadata, wanted: NetworkPolicy, site: Site) -> Json:
+def build_network_policy(owner: Metadata, wanted: NetworkPolicy, site: Site) -> Json:
     operator = {
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": site.operator_namespace}},
         "podSelector": {"matchLabels": {"app.kubernetes.io/name": "tandem"}},

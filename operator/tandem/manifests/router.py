@@ -103,7 +103,7 @@ def _deployment(owner: Metadata, router: Router, role: str, replicas: int, pod: 
     return body
 
 
-def serving(owner: Metadata, spec: Spec, image: str, replicas: int) -> Json:
+def build_deployment(owner: Metadata, spec: Spec, image: str, replicas: int) -> Json:
     """The routers. Nothing in them depends on a revision, so a rollout of the workers leaves them running."""
     pod = _pod(owner, spec.router, image, keys.ROUTER)
     pod["metadata"]["labels"][keys.DISCOVERABLE_LABEL] = "true"
@@ -136,7 +136,7 @@ def serving(owner: Metadata, spec: Spec, image: str, replicas: int) -> Json:
     return _deployment(owner, spec.router, keys.ROUTER, replicas, pod)
 
 
-def canary(owner: Metadata, spec: Spec, image: str, revision: str) -> Json:
+def build_canary_deployment(owner: Metadata, spec: Spec, image: str, revision: str) -> Json:
     """A router outside the Service that sees one revision only, as the others cannot pin a request to one."""
     pod = _pod(owner, spec.router, image, keys.CANARY)
     pod["metadata"]["labels"][keys.REVISION_LABEL] = revision

@@ -15,7 +15,7 @@ def url(owner: Metadata) -> str:
     return f"http://{names.service(owner.name)}.{owner.namespace}:{keys.HTTP_PORT}"
 
 
-def front(owner: Metadata, router: Router, selects: str) -> Json:
+def build_client_service(owner: Metadata, router: Router, selects: str) -> Json:
     body = common.child(owner, "v1", "Service", names.service(owner.name), keys.ROUTER)
     if router.service.annotations:
         body["metadata"]["annotations"] = dict(router.service.annotations)
@@ -33,7 +33,7 @@ def warnings(router: Router) -> list[str]:
     ]
 
 
-def discovery(owner: Metadata) -> Json:
+def build_discovery_service(owner: Metadata) -> Json:
     body = common.child(owner, "v1", "Service", names.discovery_service(owner.name))
     # Dynamo watches the EndpointSlices that inherit this label, and routes only to pods that are ready in them.
     body["metadata"]["labels"]["nvidia.com/dynamo-discovery-enabled"] = "true"

@@ -124,7 +124,7 @@ def _downloader(spec: Spec, site: Site, image: str, arguments: list[str]) -> Jso
     }
 
 
-def job_template(deployment: InferenceDeployment, revision: str, weights: Weights, worker: Json) -> Json | None:
+def build_job_template(deployment: InferenceDeployment, revision: str, weights: Weights, worker: Json) -> Json | None:
     """The cache Job's pod. It pulls its image and owns its files as the `worker` pod does."""
     cache = deployment.spec.model.cache
     if not cache or not weights.downloader:
@@ -147,7 +147,7 @@ def job_template(deployment: InferenceDeployment, revision: str, weights: Weight
     return merge_pod(pod, cache.pod_template, "spec.model.cache.podTemplate")
 
 
-def job(owner: Metadata, revision: Revision) -> Json:
+def build_job(owner: Metadata, revision: Revision) -> Json:
     """The cache Job of a revision that has a `download` template."""
     name = names.pool(owner.name, keys.DOWNLOAD, revision.name)
     hopeless = {"containerName": keys.CONTAINER, "operator": "In", "values": [_HOPELESS]}

@@ -29,7 +29,7 @@ _MIB = 2**20
 _SCHEDULERS = {"Volcano": "volcano", "Coscheduling": "scheduler-plugins-scheduler"}
 
 
-def generate(
+def build_pod_template(
     owner: Metadata, revision: str, line: CommandLine, image: str, weights: Weights, nodes: Sequence[Node] | None
 ) -> Json:
     """The pod before the user's templates."""

@@ -10,7 +10,7 @@ SERVING_ENV = "TANDEM_SERVING"
 KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
 
-def pool(owner: Metadata, revision: Revision, role: str, replicas: int) -> Json:
+def build_deployment(owner: Metadata, revision: Revision, role: str, replicas: int) -> Json:
     deployment = _workload(owner, revision, role, "Deployment", names.pool(owner.name, role, revision.name))
     deployment["spec"] = {
         "replicas": replicas,
@@ -25,7 +25,7 @@ def pool(owner: Metadata, revision: Revision, role: str, replicas: int) -> Json:
     return deployment
 
 
-def group(owner: Metadata, revision: Revision, role: str, index: int) -> list[Json]:
+def build_multinode_replica(owner: Metadata, revision: Revision, role: str, index: int) -> list[Json]:
     """One multi-node replica: its StatefulSet, then its PodGroup if it is gang-scheduled."""
     name = names.group(owner.name, role, revision.name, index)
     nodes = revision.resolved.pools[role].nodes
@@ -59,7 +59,7 @@ def group(owner: Metadata, revision: Revision, role: str, index: int) -> list[Js
     return children
 
 
-def members_service(owner: Metadata) -> Json:
+def build_headless_service(owner: Metadata) -> Json:
     service = common.child(owner, "v1", "Service", names.members_service(owner.name))
     # Members meet before any of them is ready.
     service["spec"] = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": common.selector(owner)}

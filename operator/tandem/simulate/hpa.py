@@ -8,8 +8,8 @@ from statistics import fmean
 from tandem.api.keys import PREFILL
 from tandem.api.pool import Autoscaling
 from tandem.api.spec import Slo
-from tandem.capacity.policy import Decision, PoolState
-from tandem.capacity.signals import PERIOD, PoolSample, Sample
+from tandem.autoscaling.policy import PoolState, Recommendation
+from tandem.autoscaling.signals import PERIOD, PoolSample, Sample
 
 SYNC_PERIOD = 15
 MEAN_OVER = 60
@@ -49,7 +49,7 @@ class Hpa:
     def observe(self, sample: Sample) -> None:
         self._samples.append(sample)
 
-    def decide(self, pools: Mapping[str, PoolState], slo: Slo, now: float) -> Mapping[str, Decision]:
+    def decide(self, pools: Mapping[str, PoolState], slo: Slo, now: float) -> Mapping[str, Recommendation]:
         if now - self._synced < SYNC_PERIOD:
             return {}
         self._synced = now
@@ -66,5 +66,5 @@ class Hpa:
                 name = max(means, key=lambda name: means[name])
                 advice.append(_recommend(means[name], self._samples[-1].pools[role].ready, state.desired))
                 replicas = max(advice[-1], min(state.desired, max(advice)))
-                decisions[role] = Decision(replicas, name, f"{means[name]:.2f} times its target")
+                decisions[role] = Recommendation(replicas, name, f"{means[name]:.2f} times its target")
         return decisions

@@ -7,7 +7,7 @@ from statistics import fmean
 from matplotlib.figure import Figure
 
 from tandem.api.units import seconds
-from tandem.capacity.signals import PERIOD, Sample
+from tandem.autoscaling.signals import PERIOD, Sample
 from tandem.simulate.job import Job, Outcome
 
 _POINTS = 240

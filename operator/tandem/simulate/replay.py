@@ -13,8 +13,8 @@ from dynamo.mocker.config import normalize_mocker_config
 from tandem.api.base import Json
 from tandem.api.keys import DECODE, PREFILL
 from tandem.api.units import seconds
+from tandem.simulate.control_loop import ControlLoop
 from tandem.simulate.job import Job, Outcome
-from tandem.simulate.pilot import Pilot
 from tandem.simulate.traces import BLOCK
 
 
@@ -64,7 +64,7 @@ def replay(job: Job) -> Outcome:
         engines["extra_engine_args"] = by_role[DECODE]
         counts = {"num_workers": job.start[DECODE]}
     with _planner(job, engines) as planner:
-        pilot = Pilot(job, planner)
+        loop = ControlLoop(job, planner)
         summary = run_mocker_trace_replay(
             [job.trace],
             **engines,
@@ -73,8 +73,8 @@ def replay(job: Job) -> Outcome:
             router_mode="kv_router" if job.spec.router.mode == "KV" else "round_robin",
             trace_block_size=BLOCK,
             capture_planner_details=False,
-            scaling_policy=pilot,
-            telemetry_callback=pilot.on_telemetry,
+            scaling_policy=loop,
+            telemetry_callback=loop.on_telemetry,
         ).summary
     good = summary["goodput_completed_requests" if _limits(job) else "completed_requests"]
     outcome = Outcome(
@@ -86,15 +86,15 @@ def replay(job: Job) -> Outcome:
         ttft_p95=(summary.get("p95_ttft_ms") or 0) / 1000,
         itl_p95=(summary.get("p95_tpot_ms") or 0) / 1000,
         peak={
-            role: max([count, *(c.replicas for c in pilot.changes if c.role == role)])
+            role: max([count, *(c.replicas for c in loop.changes if c.role == role)])
             for role, count in job.start.items()
         },
-        changes=pilot.changes,
+        changes=loop.changes,
     )
     if job.plot:
         from tandem.simulate.plot import draw  # slow to import
 
-        draw(job, pilot.timeline, outcome)
+        draw(job, loop.timeline, outcome)
     return outcome
 
 

@@ -1,3 +1,3 @@
-from tests.unit.probes.conftest import http, pods
+from tests.unit.dataplane.conftest import http, pods
 
 __all__ = ["http", "pods"]

@@ -11,17 +11,17 @@ from tandem.api import keys
 from tandem.api.resource import Metadata
 from tandem.api.site import Site
 from tandem.api.spec import Spec
+from tandem.dataplane.demand import held
+from tandem.dataplane.http import url
 from tandem.manifests import activator
-from tandem.probes.demand import held
-from tandem.probes.http import url
-from tests.unit.probes.pods import address, until
+from tests.unit.dataplane.pods import address, until
 
 NAME = "/models/$(POD_IP)"
 
 
 def template(**fields):
     spec = Spec.model_validate({"model": {"name": "org/m"}, "decode": {}, **fields})
-    return activator.deployment(Metadata(name="qwen", namespace="ns"), spec, NAME, Site())["spec"]["template"]
+    return activator.build_deployment(Metadata(name="qwen", namespace="ns"), spec, NAME, Site())["spec"]["template"]
 
 
 def test_the_pod_is_restricted_undiscoverable_and_outlasts_its_drain():

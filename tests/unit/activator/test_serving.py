@@ -7,11 +7,11 @@ import pytest
 from aiohttp import web
 
 from tandem.activator import server
-from tandem.activator.holding import Holding, Limits
+from tandem.activator.buffer import Limits, RequestBuffer
 from tandem.activator.routers import Routers
-from tandem.probes.demand import held
-from tandem.probes.http import url
-from tests.unit.probes.pods import address, drop, in_turn, until
+from tandem.dataplane.demand import held
+from tandem.dataplane.http import url
+from tests.unit.dataplane.pods import address, drop, in_turn, until
 
 MODEL = "org/m"
 CHAT = "/v1/chat/completions"
@@ -32,8 +32,8 @@ class Rig:
     async def start(self, drain=30, wait=30, **limits):
         self.router = await self.pods.start(8000, self._route)
         routers = Routers(self.http, MODEL, self._list, period=0.01)
-        holding = Holding(Limits(wait=wait, **limits), lambda: self.now)
-        self.serving = asyncio.create_task(server.serve(self.ip, MODEL, self.http, holding, routers, self.stop, drain))
+        buffer = RequestBuffer(Limits(wait=wait, **limits), lambda: self.now)
+        self.serving = asyncio.create_task(server.serve(self.ip, MODEL, self.http, buffer, routers, self.stop, drain))
         await until(lambda: self.get("/health"))
 
     async def _list(self):

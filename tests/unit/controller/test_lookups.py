@@ -5,21 +5,21 @@ import pytest
 from tandem.api.problems import Refusal
 from tandem.api.resource import InferenceDeployment
 from tandem.api.site import Node, Site
-from tandem.controller.lookups import Freezer
+from tandem.controller.lookups import RevisionResolver
 
 
 async def test_a_refusal_is_worked_out_once_and_ends_when_its_cause_does():
     nodes = []
-    freezer = Freezer(SimpleNamespace(nodes=lambda: tuple(nodes)), Site())
+    resolver = RevisionResolver(SimpleNamespace(nodes=lambda: tuple(nodes)), Site())
     spec = {"model": {"name": "/models/mine"}, "decode": {"parallelism": {"tensor": 1}}}
     deployment = InferenceDeployment.model_validate({"metadata": {"name": "m", "uid": "u"}, "spec": spec})
 
     async def refusal():
         with pytest.raises(Refusal, match=r"spec\.gpu\.type") as caught:
-            await freezer.freeze(deployment, None)
+            await resolver.freeze(deployment, None)
         return caught.value
 
     assert await refusal() is await refusal()
     nodes.append(Node("a", {"nvidia.com/gpu.product": "NVIDIA-H200"}, {"nvidia.com/gpu": 8}))
-    assert (await freezer.freeze(deployment, None)).resolved.pools["decode"].gpu_type == "h200"
-    await freezer.aclose()
+    assert (await resolver.freeze(deployment, None)).resolved.pools["decode"].gpu_type == "h200"
+    await resolver.aclose()

@@ -10,13 +10,14 @@ from kubernetes.aio.client import Configuration
 from yarl import URL
 
 from tandem.cli.operator import command
-from tandem.controller import drift, kinds, logs
-from tandem.controller.client import Api, Conflict
+from tandem.controller import drift, logs
 from tandem.controller.events import MAX_MESSAGE, Events
-from tandem.controller.kinds import Kind
 from tandem.controller.options import Options
 from tandem.controller.runtime import Runtime
 from tandem.controller.workqueue import Priority
+from tandem.kube import kinds
+from tandem.kube.client import Api, Conflict
+from tandem.kube.kinds import Kind
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def test_the_newest_version_wins_in_any_order_of_arrival(order, deletions):
 async def test_what_we_deleted_is_not_brought_back_by_a_late_event_or_an_older_list():
     known = store()
     known.put(body(5))
-    await known.relist("", pages(6, body(6), meanwhile=lambda: known.bury(KEY, "u")))
+    await known.relist("", pages(6, body(6), meanwhile=lambda: known.mark_deleted(KEY, "u")))
     known.put(body(7))
     assert known.items == {}
     known.put(body(9, uid="successor"))

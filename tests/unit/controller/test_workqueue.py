@@ -3,8 +3,8 @@ import contextlib
 import logging
 from collections import Counter
 
-from tandem.controller.client import Conflict
 from tandem.controller.workqueue import Priority, WorkQueue
+from tandem.kube.client import Conflict
 
 A = ("ns", "a")
 

@@ -1,7 +1,7 @@
 """The rival must be the real HPA's equal, or the benchmark flatters Tandem."""
 
 from tandem.simulate.hpa import Hpa
-from tests.unit.capacity.scaling_rig import Pool, Rig
+from tests.unit.autoscaling.scaling_rig import Pool, Rig
 
 
 def hpa_rig(start, utilization, startup=120):

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from tandem.api.site import Site
-from tandem.probes.hub import Hub, HubError
+from tandem.hub import Hub, HubError
 
 COMMIT, TOKEN = "a" * 40, "hf_secret"
 

@@ -5,7 +5,7 @@ import pytest
 from tandem.api.problems import Refusal
 from tandem.api.resource import InferenceDeployment
 from tandem.api.site import Node, Site
-from tandem.manifests.freeze import Lookups, freeze
+from tandem.revision.freeze import Lookups, freeze
 
 COMMIT = "c0ffee" + "0" * 34
 REAL_ENGINES = ("vllm", "sglang", "trtllm")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tandem.decide.observed import summarise
 from tandem.manifests import scripts
+from tandem.plan.observed import summarise
 
 CRASHES = Path(__file__).with_name("crashes")
 EXITED = "container main exited with code 1 (Error)"
@@ -17,7 +17,7 @@ NO_CAUSE = f"{EXITED}: one of the engine's processes died, and no error of its o
 def said(message, code=1, reason="Error"):
     ended = {"terminated": {"exitCode": code, "reason": reason, "message": message}}
     status = {"containerStatuses": [{"name": "main", "restartCount": 3, "lastState": ended}]}
-    return summarise({"kind": "Pod", "metadata": {"name": "p"}, "status": status}).trouble.message
+    return summarise({"kind": "Pod", "metadata": {"name": "p"}, "status": status}).diagnosis.message
 
 
 def tail(name):

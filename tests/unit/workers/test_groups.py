@@ -18,7 +18,10 @@ def ranks(revision):
 
 def test_members_find_their_leader_under_the_name_that_kubernetes_gives_it():
     revision = frozen(**SPANNING)
-    [members], service = workloads.group(OWNER, revision, "decode", 3), workloads.members_service(OWNER)
+    [members], service = (
+        workloads.build_multinode_replica(OWNER, revision, "decode", 3),
+        workloads.build_headless_service(OWNER),
+    )
     labels = members["spec"]["template"]["metadata"]["labels"]
     pattern = env(revision)["TANDEM_MEMBER"].replace("$(TANDEM_REPLICA)", labels[keys.REPLICA_LABEL])
     assert pattern.format(0) == f"{members['metadata']['name']}-0.{service['metadata']['name']}.$(POD_NAMESPACE).svc"
@@ -54,7 +57,7 @@ def test_only_vllm_serves_data_ranks_from_every_node(engine, serving):
 )
 def test_a_gang_is_as_large_as_its_replica(gang, group, link):
     revision = frozen(**SPANNING, scheduling={"gang": gang, "queueName": "llm", "priorityClassName": "high"})
-    members, pod_group = workloads.group(OWNER, revision, "decode", 0)
+    members, pod_group = workloads.build_multinode_replica(OWNER, revision, "decode", 0)
     template = members["spec"]["template"]
     assert pod_group["apiVersion"].startswith(group)
     assert pod_group["spec"]["minMember"] == members["spec"]["replicas"] == 4

@@ -60,9 +60,11 @@ def test_the_decode_pool_matches_its_golden_file(name):
     revision, owner = frozen(**GOLDEN[name]), deployment().metadata
     spans = revision.resolved.pools["decode"].nodes > 1
     children = (
-        workloads.group(owner, revision, "decode", 0) if spans else [workloads.pool(owner, revision, "decode", 2)]
+        workloads.build_multinode_replica(owner, revision, "decode", 0)
+        if spans
+        else [workloads.build_deployment(owner, revision, "decode", 2)]
     )
-    children += [weights.job(owner, revision)] if revision.download else []
+    children += [weights.build_job(owner, revision)] if revision.download else []
     text = yaml.safe_dump_all(_brief(children), sort_keys=False, default_flow_style=None, width=120)
     golden = Path(__file__).with_name("golden") / f"{name}.yaml"
     if os.environ.get("UPDATE_GOLDEN"):

@@ -7,8 +7,8 @@ from tandem.api.resource import InferenceDeployment
 from tandem.api.revision import Revision
 from tandem.api.site import DEFAULT_IMAGES, Site
 from tandem.api.spec import Spec
-from tandem.manifests import identity
-from tandem.manifests.freeze import carried_commits, revision_name
+from tandem.revision import identity
+from tandem.revision.freeze import carried_commits, revision_name
 from tests.unit.workers.building import COMMIT, deployment, env, flag, frozen, main, node, on_main, refusal, warned
 
 NEWER = "d" * 40

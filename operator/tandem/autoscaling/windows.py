@@ -1,0 +1,66 @@
+"""The policy's time windows, and a mean over one."""
+
+import math
+from dataclasses import dataclass
+
+from tandem.autoscaling.signals import PERIOD
+
+NEGLIGIBLE = 1e-9
+"""A mean of zeros decays towards zero and never arrives. Below this it is not divided by."""
+
+
+def clamp(value: float, low: float, high: float) -> float:
+    return min(max(value, low), high)
+
+
+@dataclass(frozen=True, slots=True)
+class Windows:
+    """Windows in seconds. All follow the start-up time: the slower a mistake is to undo, the longer they are."""
+
+    startup: float
+
+    @property
+    def level(self) -> float:
+        """What "the present load" is a mean over."""
+        return clamp(self.startup, 15, 60)
+
+    @property
+    def settle(self) -> float:
+        """How long a queue must stay deep to be more than a burst."""
+        return clamp(self.startup / 2, 15, 60)
+
+    @property
+    def memory(self) -> float:
+        """How long a burst is remembered. A pool that starts in seconds can afford to forget."""
+        return clamp(self.startup**2 / 2, 30, 900)
+
+    @property
+    def cooldown(self) -> float:
+        """How long a replica must have been surplus before it goes."""
+        return clamp(self.startup / 2, 20, 600)
+
+    @property
+    def warm_up(self) -> float:
+        """How long a pool is watched before it first shrinks."""
+        return max(min(self.memory, 300), self.cooldown)
+
+
+class Mean:
+    """A mean that forgets exponentially, and does not start from zero."""
+
+    __slots__ = ("_sum", "_weight")
+
+    def __init__(self) -> None:
+        self._sum = self._weight = 0.0
+
+    def add(self, value: float, window: float) -> None:
+        kept = math.exp(-PERIOD / window)
+        self._sum = self._sum * kept + value
+        self._weight = self._weight * kept + 1
+
+    @property
+    def value(self) -> float:
+        return self._sum / self._weight if self._weight else 0.0
+
+    def per(self, other: "Mean") -> float:
+        return self.value / other.value if other.value > NEGLIGIBLE else 0.0

@@ -1,0 +1,264 @@
+"""Probes one deployment's pods between passes, and asks for a pass when a result calls for one."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tandem.api import keys
+from tandem.api.spec import Slo
+from tandem.api.status import Failure, Status
+from tandem.api.units import epoch, seconds
+from tandem.autoscaling.policy import PoolState, Recommendation, Scaler
+from tandem.autoscaling.signals import PERIOD, Sample
+from tandem.dataplane import canary, demand, routing
+from tandem.dataplane.collector import Collector, Targets, Worker
+from tandem.dataplane.dcgm import GpuSource
+from tandem.dataplane.http import Http
+from tandem.dataplane.transfer import TransferWatch
+from tandem.manifests import names, workloads
+from tandem.plan.decisions import Decisions
+from tandem.plan.snapshot import CanaryResult, ProbeResults, Snapshot
+
+log = logging.getLogger(__name__)
+
+ROUTES_FRESH = 20.0
+MISSES_FORGIVEN = 2
+"""A router that has answered keeps its last answer through this many silences, so that one slow reply flaps nothing."""
+_TRANSFER_PERIOD = 30.0
+_DEMAND_PERIOD = 1.0
+_CANARY_TRIES = 3
+_CANARY_PAUSE = 3.0
+
+
+@dataclass(frozen=True)
+class _Canary:
+    key: tuple[str, str]
+    router: str
+    namespace: str
+    served_name: str
+    disaggregated: bool
+    decode: list[Worker]
+
+
+def _workers(snapshot: Snapshot, revision: str | None = None) -> list[Worker]:
+    return [
+        Worker(
+            pod=pod.name,
+            ip=pod.ip,
+            node=pod.node,
+            role=role,
+            replica=replica.name,
+            ready=True,
+            serves=pod.rank < workloads.serving_members(snapshot.revisions[name], role),
+            engine=snapshot.revisions[name].engine,
+        )
+        for (name, role), members in snapshot.members.items()
+        if revision in (None, name)
+        for replica in members.ready
+        for pod in replica.pods
+    ]
+
+
+class Prober:
+    def __init__(self, http: Http, gpus: GpuSource, clock: Callable[[], float], wake: Callable[[], None]) -> None:
+        self._http, self._clock, self._wake = http, clock, wake
+        self._collector, self._scaler, self._transfers = Collector(http, gpus), Scaler(), TransferWatch(http)
+        self._loops: dict[str, asyncio.Task[None]] = {}
+        self._since = clock()
+        self.sample: Sample | None = None
+
+        self._routes: dict[str, frozenset[str] | None] = {}
+        self._misses: dict[str, int] = {}
+        self._routes_at = 0.0
+        self._recommendations: Mapping[str, Recommendation] = {}
+        self._quiet_since: float | None = None
+        self._idle = self._demand = False
+        self._canaries: dict[tuple[str, str], CanaryResult] = {}
+        self._transfer: tuple[str, str, str] | None = None
+
+        self._targets = Targets("", {}, (), {})
+        self._paired: list[Worker] = []
+        self._pools: dict[str, PoolState] = {}
+        self._status, self._slo = Status(), Slo()
+        self._idle_timeout: float | None = None
+        self._activators: list[str] = []
+        self._canary: _Canary | None = None
+
+    def results(self) -> ProbeResults:
+        pools = self.sample.pools if self.sample else {}
+        return ProbeResults(
+            since=self._since,
+            routes=self._routes,
+            recommendations=self._recommendations,
+            utilization_sources={role: p.utilization_source for role, p in pools.items() if p.utilization_source},
+            idle=self._idle,
+            demand=self._demand,
+            canaries=self._canaries,
+            transfer=self._transfer,
+        )
+
+    async def ask_routers(self, snapshot: Snapshot) -> bool:
+        """Brings the routes up to date where the pass depends on them. True if they changed."""
+        routers = snapshot.ready_pods(keys.ROUTER)
+        whole = [name for name in snapshot.revisions if snapshot.can_serve(name)]
+        steady = snapshot.status.rollout is None and all(map(snapshot.routable, whole))
+        if whole and steady and snapshot.now - self._routes_at < ROUTES_FRESH:
+            return False
+        served = {snapshot.revisions[name].served_name for name in whole}
+        answers = await asyncio.gather(*(self._routes_of(pod.ip, served) for pod in routers))
+        before, misses = self._routes, self._misses
+        self._routes, self._misses, self._routes_at = {}, {}, snapshot.now
+        for pod, answer in zip(routers, answers, strict=True):
+            self._routes[pod.name] = answer
+            if answer is None:
+                self._misses[pod.name] = misses.get(pod.name, 0) + 1
+                if self._misses[pod.name] <= MISSES_FORGIVEN:
+                    self._routes[pod.name] = before.get(pod.name)
+        return self._routes != before
+
+    async def _routes_of(self, ip: str, served: set[str]) -> frozenset[str] | None:
+        answers = [await routing.routable(self._http, ip, name) for name in served]
+        return None if None in answers else frozenset().union(*filter(None, answers))
+
+    def follow(self, snapshot: Snapshot, decisions: Decisions, status: Status) -> None:
+        """Takes the pods and the stored status from a pass, and runs the loops that they call for."""
+        spec, serving = snapshot.spec, any(map(snapshot.routable, snapshot.revisions))
+        stopped = not any(pool.desired_replicas for pool in status.pools.values())
+        # What was asked for before a sleep would otherwise be asked for again by the first small request.
+        if stopped or _sizes(status) != _sizes(self._status):
+            self._scaler, self._recommendations = Scaler(), {}
+        self._status, self._slo = status, spec.slo
+        self._idle_timeout = seconds(spec.idle_timeout) if spec.decode.sleeps else None
+        self._activators = [pod.ip for pod in snapshot.ready_pods(keys.ACTIVATOR)] if decisions.sleep.phase else []
+        if not serving or (decisions.rollout and not decisions.rollout.failure) or decisions.sleep.phase == "Waking":
+            self._quiet_since, self._idle = None, False
+
+        starting, self._pools = {}, {}
+        for role, pool in status.pools.items():
+            active = [
+                replica for (_, of), members in snapshot.members.items() if of == role for replica in members.active
+            ]
+            starting[role] = sum(not replica.ready for replica in active)
+            self._pools[role] = PoolState(
+                autoscaling=spec.pools[role].autoscaling if role in spec.pools else None,
+                desired=pool.desired_replicas,
+                last_scale_at=epoch(pool.last_scale.time) if pool.last_scale else None,
+                startup_seconds=pool.startup_seconds,
+                unschedulable=sum(not replica.scheduled for replica in active),
+            )
+        # A draining router still carries requests, and they count.
+        routers = {pod.name: pod.ip for pod in snapshot.pods(keys.ROUTER) if pod.ready}
+        self._targets = Targets(snapshot.owner.namespace, routers, _workers(snapshot), starting)
+        # An aggregated revision, as in a rollout that adds prefill, computes every prompt by design.
+        paired = [name for name, revision in snapshot.revisions.items() if keys.PREFILL in revision.templates]
+        self._paired = [worker for name in paired for worker in _workers(snapshot, name)]
+        self._canary = _canary_of(snapshot, decisions)
+        self._canaries = {
+            key: found for key, found in self._canaries.items() if self._canary and key == self._canary.key
+        }
+
+        awake = all(pool.desired for pool in self._pools.values()) and not spec.paused
+        scaling = awake and bool(routers) and any(pool.autoscaling for pool in self._pools.values())
+        if not scaling:
+            self.sample, self._recommendations = None, {}
+        if not self._activators:
+            self._demand = False
+        self._run("sample", self._sample, PERIOD, scaling)
+        self._run("transfer", self._check_transfers, _TRANSFER_PERIOD, spec.disaggregated and serving)
+        self._run("demand", self._check_demand, _DEMAND_PERIOD, bool(self._activators))
+        self._run("canary", self._probe_canary, 0.5, self._canary is not None and not self._canaries)
+
+    def stop(self) -> None:
+        for task in self._loops.values():
+            task.cancel()
+        self._loops.clear()
+
+    def _run(self, name: str, step: Callable[[], Awaitable[None]], period: float, wanted: bool) -> None:
+        if wanted and name not in self._loops:
+            self._loops[name] = asyncio.create_task(_every(period, step), name=name)
+        elif not wanted and name in self._loops:
+            self._loops.pop(name).cancel()
+
+    async def _sample(self) -> None:
+        before, now = self.results(), self._clock()
+        sample = self.sample = await self._collector.sample(self._targets, now)
+        self._scaler.observe(sample)
+        self._recommendations = self._scaler.decide(self._pools, self._slo, now)
+        # Missing data is never idleness.
+        quiet = sample.in_flight == 0 and sample.requests_per_second == 0
+        self._quiet_since = (self._quiet_since or now) if quiet else None
+        self._idle = bool(self._idle_timeout and self._quiet_since and now - self._quiet_since >= self._idle_timeout)
+
+        stored = {role: pool.wanted_replicas or pool.desired_replicas for role, pool in self._status.pools.items()}
+        moved = any(each.replicas != stored.get(role) for role, each in self._recommendations.items())
+        if moved or self._idle != before.idle or self.results().utilization_sources != before.utilization_sources:
+            self._wake()
+
+    async def _check_transfers(self) -> None:
+        health = await self._transfers.check(self._paired)
+        before, self._transfer = self._transfer, (health.status, health.reason, health.message)
+        if self._transfer != before:
+            self._wake()
+
+    async def _check_demand(self) -> None:
+        if not self._demand and any(await asyncio.gather(*(demand.held(self._http, ip) for ip in self._activators))):
+            self._demand, self._idle, self._quiet_since = True, False, None
+            self._wake()
+
+    async def _probe_canary(self) -> None:
+        on = self._canary
+        if on is None or on.key in self._canaries:
+            return
+        if on.namespace not in (await routing.routable(self._http, on.router, on.served_name) or ()):
+            return
+        # Wrong answers are final. An error may be a blip; if the pair has gone meanwhile, this task is cancelled.
+        for tries_left in reversed(range(_CANARY_TRIES)):
+            verdict = await canary.probe(
+                self._http, on.router, on.served_name, on.decode, disaggregated=on.disaggregated
+            )
+            if verdict.reason != "RequestFailed" or not tries_left:
+                break
+            await asyncio.sleep(_CANARY_PAUSE)
+        failure = None if verdict.passed else Failure(reason=verdict.reason, message=verdict.message)
+        self._canaries = {on.key: CanaryResult(failure, verdict.warning)}
+        self._wake()
+
+
+def _sizes(status: Status) -> dict[str, int]:
+    return {role: pool.gpus_per_replica for role, pool in status.pools.items()}
+
+
+def _decoders(workers: Sequence[Worker]) -> list[Worker]:
+    return [worker for worker in workers if worker.role == keys.DECODE and worker.serves]
+
+
+def _canary_of(snapshot: Snapshot, decisions: Decisions) -> _Canary | None:
+    if not (decisions.probing and decisions.rollout and snapshot.can_serve(decisions.rollout.revision)):
+        return None
+    revision = snapshot.revisions[decisions.rollout.revision]
+    router = next((pod for pod in snapshot.ready_pods(keys.CANARY) if pod.revision == revision.name), None)
+    if router is None:
+        return None
+    return _Canary(
+        key=(revision.name, decisions.rollout.attempt),
+        router=router.ip,
+        namespace=f"{names.dynamo_namespace(snapshot.owner.name)}-{revision.name}",
+        served_name=revision.served_name,
+        disaggregated=keys.PREFILL in revision.templates,
+        decode=_decoders(_workers(snapshot, revision.name)),
+    )
+
+
+async def _every(period: float, step: Callable[[], Awaitable[None]]) -> None:
+    loop = asyncio.get_running_loop()
+    # A random phase keeps a thousand deployments from scraping in the same instant after a restart.
+    due = loop.time() + random.uniform(0, min(period, PERIOD))
+    while True:
+        await asyncio.sleep(due - loop.time())
+        try:
+            await step()
+        except Exception:
+            log.exception("listening to a deployment's pods failed")
+        due = max(due + period, loop.time())

@@ -1,0 +1,1 @@
+"""What the operator asks of routers, workers, the activator and DCGM."""

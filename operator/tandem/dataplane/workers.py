@@ -1,0 +1,91 @@
+"""One worker pod's load, in the same terms for every engine."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from tandem.api.keys import DECODE, PREFILL, SYSTEM_PORT
+from tandem.dataplane.exposition import Metrics, Reader, known
+from tandem.dataplane.http import Http, url
+
+_IN_FLIGHT = "dynamo_component_inflight_requests"
+_DYNAMO_KV = "dynamo_component_gpu_cache_usage_percent"
+_VLLM_WAITING_BY_REASON = "vllm:num_requests_waiting_by_reason"
+_SGLANG_WAITING_FOR_KV_ROOM = "sglang:num_decode_prealloc_queue_reqs"
+# The mocker takes the names of whichever engine it imitates, but spells TensorRT-LLM's with a colon.
+_WAITING = {
+    "vllm": ("vllm:num_requests_waiting",),
+    "sglang": ("sglang:num_queue_reqs",),
+    "trtllm": ("trtllm_num_requests_waiting",),
+    "mocker": ("vllm:num_requests_waiting", "sglang:num_queue_reqs", "trtllm:num_requests_waiting"),
+}
+_KV = (
+    _DYNAMO_KV,
+    "vllm:kv_cache_usage_perc",
+    "sglang:token_usage",
+    "trtllm_kv_cache_utilization",
+    "trtllm:kv_cache_usage_perc",
+)
+READER = Reader(
+    [_IN_FLIGHT, _VLLM_WAITING_BY_REASON, _SGLANG_WAITING_FOR_KV_ROOM, *_KV]
+    + [name for names in _WAITING.values() for name in names]
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Worker:
+    pod: str
+    ip: str
+    node: str
+    role: str
+    replica: str
+    """The same on all pods of one replica."""
+    ready: bool
+    serves: bool
+    """False for a follower, which has GPUs and takes no request."""
+    engine: str
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    in_flight: float
+    waiting: float | None
+    kv: float | None
+
+
+async def load(http: Http, worker: Worker, followers: Sequence[Worker] = ()) -> Load | None:
+    # SGLang's leader takes every request, but each pod exports the queues of its own data ranks.
+    pods = [worker, *followers] if worker.engine == "sglang" else [worker]
+    metrics, *others = await asyncio.gather(
+        *(READER.scrape(http, url(pod.ip, SYSTEM_PORT, "/metrics")) for pod in pods)
+    )
+    if metrics is None or not metrics.ranks(_IN_FLIGHT, dynamo_endpoint="generate"):
+        return None
+    in_flight = known(metrics.total(_IN_FLIGHT, dynamo_endpoint="generate"))
+    if in_flight is None:
+        return None
+    waiting = _waiting(Metrics.joined([metrics, *filter(None, others)]), worker, in_flight)
+    if None in others and in_flight and not waiting:
+        waiting = None  # The backlog may be on the pod that did not answer.
+    return Load(in_flight, waiting, _kv(metrics, worker, in_flight))
+
+
+def _waiting(metrics: Metrics, worker: Worker, in_flight: float) -> float | None:
+    # vLLM's total also counts requests whose KV is on its way, which more replicas would not speed up.
+    ranks = metrics.ranks(_VLLM_WAITING_BY_REASON, reason="capacity")
+    ranks = ranks or [value for name in _WAITING[worker.engine] for value in metrics.ranks(name)]
+    # TensorRT-LLM's gauge is an inbox that every step empties, whether or not the requests can run.
+    if ranks and (worker.engine, worker.role) != ("trtllm", PREFILL):
+        # Engines refresh their gauges only while they step, so Dynamo's own count is the cap.
+        return min(in_flight, sum(ranks) + sum(metrics.ranks(_SGLANG_WAITING_FOR_KV_ROOM)))
+    if worker.role == PREFILL or not in_flight:
+        return max(0.0, in_flight - 1)
+    return None
+
+
+def _kv(metrics: Metrics, worker: Worker, in_flight: float) -> float | None:
+    ranks = next((found for name in _KV if (found := metrics.ranks(name)) and max(found) <= 1), None)
+    if not in_flight and (ranks or worker.role == DECODE):
+        return 0.0  # The gauge is stale, or absent until the first request.
+    return fmean(ranks) if ranks else None

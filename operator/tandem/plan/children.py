@@ -1,0 +1,170 @@
+"""Every child that should exist now, in the order to create them. What is not listed is pruned."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from tandem.api import keys
+from tandem.api.base import Json
+from tandem.api.problems import Problem, Refusal
+from tandem.manifests import (
+    access,
+    activator,
+    common,
+    disruption,
+    names,
+    network,
+    records,
+    router,
+    services,
+    weights,
+    workloads,
+)
+from tandem.plan import multinode
+from tandem.plan.decisions import Decisions
+from tandem.plan.diagnosis import is_stuck
+from tandem.plan.observed import Job, PoolScale
+from tandem.plan.revision_state import eligible_nodes
+from tandem.plan.snapshot import Snapshot
+
+HISTORY = 5
+"""Frozen revisions kept beside those in use, so that a revert finds what it resolved before."""
+DOWNLOAD_RETRY = 300.0
+
+
+@dataclass
+class DesiredChildren:
+    objects: list[Json] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
+    """Parts that could not be built."""
+    router_stamp: str = ""
+    keep: set[str] = field(default_factory=set)
+    """Children, by name, to leave as they are."""
+
+
+def _history(snapshot: Snapshot) -> Iterator[Json]:
+    spare = [name for name in snapshot.stored_revisions if name not in snapshot.revisions][-HISTORY:]
+    for name in (*spare, *snapshot.revisions):
+        yield records.build_controller_revision(
+            snapshot.owner, snapshot.stored_revisions[name].open(), snapshot.stored_revisions[name].sequence
+        )
+
+
+def _pools(snapshot: Snapshot, decisions: Decisions) -> Iterator[Json]:
+    for name, counts in decisions.counts.items():
+        revision = snapshot.revisions[name]
+        for role, count in counts.items():
+            members = snapshot.members[name, role]
+            if revision.resolved.pools[role].nodes > 1:
+                chosen = multinode.choose_groups(
+                    members, count, decisions.group_restarts.get(f"{name}/{role}"), snapshot.now
+                )
+                for index, stamp in sorted(chosen.items()):
+                    group, *gang = workloads.build_multinode_replica(snapshot.owner, revision, role, index)
+                    if stamp:
+                        group["metadata"].setdefault("annotations", {})[keys.STAMP_ANNOTATION] = stamp
+                    yield from (*gang, group)
+            elif count or (members.workloads and (members.replicas or name == decisions.goal)):
+                yield workloads.build_deployment(snapshot.owner, revision, role, count)
+
+
+def _budgets(snapshot: Snapshot) -> Iterator[Json]:
+    for role in sorted({keys.ROUTER, *(role for _, role in snapshot.members)}):
+        yield disruption.build_pod_disruption_budget(
+            snapshot.owner, role, sum(is_stuck(snapshot, pod) for pod in snapshot.pods(role))
+        )
+
+
+def _download(snapshot: Snapshot, decisions: Decisions, update: str) -> Iterator[Json]:
+    revision = snapshot.revisions[update]
+    job = snapshot.named(Job, names.pool(snapshot.owner.name, keys.DOWNLOAD, update))
+    if job and job.failed_at is not None and snapshot.now > job.failed_at + DOWNLOAD_RETRY:
+        return
+    if decisions.downloading or (job and update != decisions.stable):
+        yield weights.build_job(snapshot.owner, revision)
+
+
+def _routers(snapshot: Snapshot, decisions: Decisions, update: str, wanted: DesiredChildren) -> None:
+    owner, spec = snapshot.owner, snapshot.spec
+    # A new image reaches the Service only with its revision's promotion, so a rollback has nothing to undo.
+    image = snapshot.revisions[decisions.stable or update].resolved.router_image
+    try:
+        routers = router.build_deployment(owner, spec, image, spec.router.replicas if decisions.sleep.routers else 0)
+        wanted.router_stamp = routers["metadata"]["annotations"][keys.STAMP_ANNOTATION]
+        wanted.objects.append(routers)
+        if decisions.probing:
+            wanted.objects.append(
+                router.build_canary_deployment(owner, spec, snapshot.revisions[update].resolved.router_image, update)
+            )
+        if decisions.sleep.phase:
+            served = snapshot.revisions[decisions.goal or update].served_name
+            wanted.objects.append(activator.build_deployment(owner, spec, served, snapshot.site))
+    except Refusal as refusal:
+        wanted.refusals.append(refusal)
+        wanted.keep.update(names.part(owner.name, role) for role in (keys.ROUTER, keys.CANARY, keys.ACTIVATOR))
+
+
+def desired_children(snapshot: Snapshot, decisions: Decisions) -> DesiredChildren:
+    owner, spec, update = snapshot.owner, snapshot.spec, snapshot.update
+    wanted = DesiredChildren()
+    if update is None:
+        return wanted
+    found = wanted.objects
+    found += _history(snapshot)
+    found += access.build_rbac(owner, (revision.service_account for revision in snapshot.revisions.values()))
+    if spec.network_policy:
+        found.append(network.build_network_policy(owner, spec.network_policy, snapshot.site))
+    found.append(services.build_discovery_service(owner))
+    if any(pool.nodes > 1 for revision in snapshot.revisions.values() for pool in revision.resolved.pools.values()):
+        found.append(workloads.build_headless_service(owner))
+    found += _download(snapshot, decisions, update)
+    _routers(snapshot, decisions, update, wanted)
+    found.append(services.build_client_service(owner, spec.router, decisions.sleep.service_target))
+    found += _budgets(snapshot)
+    for role, pool in spec.pools.items():
+        if pool.autoscaling and pool.autoscaling.mode == "External":
+            desired = decisions.pools[role].desired_replicas if role in decisions.pools else 0
+            found.append(records.build_pool_scale(owner, role, max(desired, pool.bounds[0])))
+    if spec.router.gateway.parent_refs and snapshot.serves(*network.ROUTE_API):
+        found.append(network.build_http_route(owner, spec.router.gateway))
+    found += _pools(snapshot, decisions)  # Last, so that a name conflict shows before any GPU is held.
+
+    if not (
+        spec.suspend or (decisions.goal and snapshot.can_serve(decisions.goal) and snapshot.routable(decisions.goal))
+    ):
+        wanted.keep.update(orphan.name for orphan in snapshot.orphans)
+    gang = next((child for child in found if child["kind"] == "PodGroup"), None)
+    if gang and not snapshot.serves(gang["apiVersion"], gang["kind"]):
+        wanted.objects = [child for child in found if child["kind"] != "PodGroup"]
+        wanted.refusals.append(missing_gang(gang["apiVersion"]))
+    return wanted
+
+
+def missing_gang(api_version: str) -> Refusal:
+    message = f"the cluster has no {api_version} PodGroup. Install that scheduler, or set gang: None"
+    return Refusal([Problem("spec.scheduling.gang", message)], "MissingCRD")
+
+
+def scale_statuses(snapshot: Snapshot, decisions: Decisions) -> Iterator[tuple[str, Json]]:
+    """The InferencePoolScales whose status is out of date, with the right one."""
+    for scale in snapshot.all(PoolScale):
+        if scale.role in decisions.pools:
+            pool, labels = decisions.pools[scale.role], common.selector(snapshot.owner, scale.role)
+            if pool.nodes_per_replica > 1:
+                labels["apps.kubernetes.io/pod-index"] = "0"
+            selector = ",".join(f"{key}={value}" for key, value in labels.items())
+            if (scale.granted, scale.selector) != (pool.desired_replicas, selector):
+                yield scale.name, {"replicas": pool.desired_replicas, "selector": selector}
+
+
+def pods_to_reclaim(snapshot: Snapshot, decisions: Decisions) -> Iterator[str]:
+    """The old pods that a freeing step should take: on nodes that the new pods can use, and together on few."""
+    if not (decisions.goal and decisions.rollout and decisions.rollout.freeing and decisions.rollout.freeing.before):
+        return
+    usable = set().union(*eligible_nodes(snapshot, decisions.goal).values())
+    old = {key: members for key, members in snapshot.members.items() if key[0] != decisions.goal}
+    crowd = Counter(pod.node for members in old.values() for pod in members.pods)
+    for (name, role), members in old.items():
+        pods = [pod for pod in members.pods if pod.node in usable and not pod.group]
+        pods.sort(key=lambda pod: (-crowd[pod.node], pod.node, pod.name))
+        yield from (pod.name for pod in pods[: max(0, members.asked - decisions.counts[name][role])])

@@ -1,0 +1,219 @@
+"""One pass's decisions: which revision to aim for, with how many replicas, awake or asleep."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from tandem.api import keys
+from tandem.api.status import Counts, Failure, GroupRestarts, PoolStatus, RolloutStatus
+from tandem.api.units import epoch, seconds
+from tandem.manifests import names
+from tandem.plan import multinode, replica_targets, rollout_status, sleep
+from tandem.plan.diagnosis import diagnose_claims, diagnose_download, diagnose_pods, diagnose_revision, with_cause
+from tandem.plan.observed import Job
+from tandem.plan.revision_state import revision_states
+from tandem.plan.sleep import Sleep
+from tandem.plan.snapshot import Snapshot
+from tandem.rollout import planner
+from tandem.rollout.state import RevisionState, RolloutInput, RolloutStep
+
+
+@dataclass(frozen=True)
+class Decisions:
+    goal: str | None = None
+    """The update revision, or the last good one while that has failed or is downloading."""
+    stable: str | None = None
+    counts: Counts = field(default_factory=dict)
+    pools: Mapping[str, PoolStatus] = field(default_factory=dict)
+    rollout: RolloutStatus | None = None
+    sleep: Sleep = field(default_factory=Sleep)
+    group_restarts: Mapping[str, GroupRestarts] = field(default_factory=dict)
+    downloading: bool = False
+    probing: bool = False
+    """The canary has yet to pass its probe."""
+    stalled: Failure | None = None
+
+
+def _download(snapshot: Snapshot, update: str) -> tuple[bool, Failure | None]:
+    """Whether the update revision still waits for its weights, and why they cannot come."""
+    revision = snapshot.revisions[update]
+    started = any(snapshot.members[update, role].workloads for role in revision.templates)
+    job = snapshot.named(Job, names.pool(snapshot.owner.name, keys.DOWNLOAD, update))
+    if revision.download is None or started or update == snapshot.status.current_revision or (job and job.succeeded):
+        return False, None
+    if job and job.failed_at is not None:
+        return True, diagnose_download(snapshot, job)
+    # No deadline runs during a download, so one that cannot even start has to be reported here.
+    late = snapshot.now - seconds(snapshot.spec.rollout.capacity_wait)
+    return True, diagnose_pods((pod for pod in snapshot.pods(keys.DOWNLOAD) if pod.created < late), ())
+
+
+def _held_counts(
+    snapshot: Snapshot, goal: str, record: RolloutStatus, states: Mapping[str, RevisionState]
+) -> Mapping[str, int] | None:
+    """The counts to keep when those in the spec were written for a layout that is not running."""
+    if snapshot.requested in states and states[snapshot.requested].alike(states[goal]):
+        return None
+    return {} if goal == record.revision else record.baseline.get(goal, {})
+
+
+def _over_budget(snapshot: Snapshot, pools: Mapping[str, PoolStatus]) -> Failure | None:
+    budget, least = snapshot.spec.gpu.budget, sum(pool.gpus_per_replica for pool in pools.values())
+    if budget is None or least <= budget:
+        return None
+    message = f"spec.gpu.budget: one replica of each pool takes {least} GPUs, but the budget is {budget}. Raise it"
+    return Failure(reason="BudgetTooSmall", message=f"{message} to {least}, or choose a smaller layout")
+
+
+def _rollout_input(
+    snapshot: Snapshot, decisions: Decisions, states: Mapping[str, RevisionState], goal: str, record: RolloutStatus
+) -> RolloutInput:
+    spec, hold = snapshot.spec, rollout_status.hold_ends(snapshot, record)
+    failed = frozenset([record.revision] if record.failure else [])
+    pinned = frozenset() if spec.rollout.auto_rollback else failed
+    return RolloutInput(
+        revisions=states,
+        goal=goal,
+        targets={role: pool.desired_replicas for role, pool in decisions.pools.items()},
+        now=snapshot.now,
+        stable=decisions.stable,
+        proven=decisions.stable in (None, goal) or (hold is not None and snapshot.now >= hold),
+        probed=decisions.stable in (None, goal) or hold is not None,
+        pinned=frozenset(states) - {goal} if decisions.downloading else pinned,
+        condemned=failed if record.failure and record.failure.reason == rollout_status.CANARY_FAILED else frozenset(),
+        budget=spec.gpu.budget,
+        settled=not snapshot.orphans
+        and all(workload.settled for members in snapshot.members.values() for workload in members.workloads),
+        baseline=record.baseline,
+        kept=record.kept,
+        freeing=record.freeing,
+        quiet_since=epoch(record.progress_time) if record.progress_time else snapshot.now,
+        # A rollback takes back GPUs that it held a moment ago, so it waits for no new nodes.
+        capacity_wait=0.0 if record.failure else seconds(spec.rollout.capacity_wait),
+        allow_downtime=spec.rollout.allow_downtime,
+        obstacle=diagnose_claims(snapshot),
+    )
+
+
+def _decide_counts(snapshot: Snapshot, decisions: Decisions, record: RolloutStatus) -> Decisions:
+    update, stable = record.revision, decisions.stable
+    goal = stable if stable and (record.failure or decisions.downloading) else update
+    states = revision_states(snapshot, goal)
+    sleep_state = sleep.step(snapshot, rolled_out=goal == stable)
+    stopped = None
+    if snapshot.spec.suspend:
+        stopped = ("Suspended", "spec.suspend is true")
+    elif sleep_state.phase == "Asleep":
+        stopped = ("Idle", f"no request for {snapshot.spec.idle_timeout}")
+    pools = replica_targets.decide_targets(
+        snapshot, goal, held=_held_counts(snapshot, goal, record, states), stopped=stopped
+    )
+    decisions = replace(
+        decisions, goal=goal, pools=pools, sleep=sleep_state, stalled=decisions.stalled or _over_budget(snapshot, pools)
+    )
+
+    waiting = bool(stopped) or decisions.downloading
+    if waiting:
+        record = record.model_copy(update={"progress_time": None, "freeing": None})
+    else:
+        record = rollout_status.track_progress(snapshot, record, states, goal)
+        if goal not in record.baseline and len(states) > 1:
+            aim = {role: pool.desired_replicas for role, pool in pools.items()}
+            record = record.model_copy(update={"baseline": record.baseline | {goal: aim}})
+    rollout_input = _rollout_input(snapshot, decisions, states, goal, record)
+    if decisions.downloading and goal == update and not stopped:
+        step = RolloutStep({name: state.counts for name, state in states.items()})
+    else:
+        step = planner.next_step(rollout_input)
+
+    replacing = any(any(counts.values()) for name, counts in step.counts.items() if name != goal)
+    rolling = goal == update and (goal != stable or replacing)
+    late = rollout_status.check_deadline(snapshot, record, states, step, decisions.group_restarts) if rolling else None
+    if late and stable not in (None, update):
+        return _decide_counts(snapshot, decisions, rollout_status.fail(record, late))
+    if states[goal].serving and rollout_input.proven and not replacing:
+        stable = goal
+    blocked = step.blocked
+    if blocked and blocked.reason == "InsufficientCapacity":
+        cause = diagnose_revision(snapshot, goal, decisions.group_restarts)
+        blocked = Failure(reason=blocked.reason, message=with_cause(blocked.message, cause))
+    done = update == stable and not replacing
+    return replace(
+        decisions,
+        stable=stable,
+        counts=step.counts,
+        rollout=None if done else record.model_copy(update={"kept": step.kept, "freeing": step.freeing}),
+        probing=not waiting and stable not in (None, goal) and record.canary_passed_time is None,
+        stalled=decisions.stalled
+        or _explain_failure(snapshot, record, stable, decisions)
+        or blocked
+        or (None if done else late),
+    )
+
+
+def _explain_failure(
+    snapshot: Snapshot, record: RolloutStatus, stable: str | None, decisions: Decisions
+) -> Failure | None:
+    if record.failure is None or stable is None:
+        return None
+    if snapshot.can_serve(stable):
+        outcome = "serves" if snapshot.spec.rollout.auto_rollback else "serves beside it (autoRollback is off)"
+    else:
+        blocker = diagnose_revision(snapshot, stable, decisions.group_restarts)
+        outcome = "is being restored and does not serve yet" + (f" ({blocker.message})" if blocker else "")
+    cause = record.failure.message.rstrip(". ")
+    return Failure(
+        reason=record.failure.reason,
+        message=f"Revision {record.revision} failed: {cause}. Revision {stable} {outcome}. "
+        f"Change the spec, or set the annotation {keys.RETRY_ANNOTATION} to a new value to try again",
+    )
+
+
+def _paused(snapshot: Snapshot) -> Decisions:
+    status = snapshot.status
+    pools = {}
+    for role, pool in status.pools.items():
+        pools[role] = pool.model_copy(update={"ready_replicas": snapshot.ready_replicas(role)})
+    stable = status.current_revision if status.current_revision in snapshot.revisions else None
+    # The deadline starts again when the pause ends.
+    record = status.rollout and status.rollout.model_copy(update={"progress_time": None})
+    sleep_state = Sleep(status.sleep, routers=status.sleep != "Asleep")
+    return Decisions(
+        stable, stable, pools=pools, rollout=record, sleep=sleep_state, group_restarts=status.group_restarts
+    )
+
+
+def claims_to_check(snapshot: Snapshot, decisions: Decisions) -> list[str]:
+    """The claims of the pods for which this pass begins to free old replicas.
+
+    Under a full budget those pods do not exist yet, so the scheduler cannot have said that a claim is missing.
+    """
+    stored, reclaim = (record and record.freeing for record in (snapshot.status.rollout, decisions.rollout))
+    if not (decisions.goal and reclaim and reclaim.before) or (stored and stored.before == reclaim.before):
+        return []
+    pods = [template["spec"] for template in snapshot.revisions[decisions.goal].templates.values()]
+    claims = [volume.get("persistentVolumeClaim", {}) for pod in pods for volume in pod.get("volumes", ())]
+    return sorted({claim["claimName"] for claim in claims if "claimName" in claim})
+
+
+def decide(snapshot: Snapshot) -> Decisions:
+    if snapshot.spec.paused:
+        return _paused(snapshot)
+    if snapshot.update is None:
+        return Decisions()
+    downloading, stalled = _download(snapshot, snapshot.update)
+    decisions = Decisions(
+        stable=rollout_status.last_good(snapshot),
+        group_restarts=multinode.count_restarts(snapshot),
+        downloading=downloading,
+        stalled=stalled,
+    )
+    record = rollout_status.resume(snapshot, snapshot.update)
+    stored = snapshot.status.rollout
+    if stored and (stored.revision, stored.attempt) != (record.revision, record.attempt):
+        group_restarts = {
+            key: known for key, known in decisions.group_restarts.items() if not key.startswith(record.revision)
+        }
+        decisions = replace(decisions, group_restarts=group_restarts)
+    if decisions.stable not in (None, snapshot.update) and not record.failure:
+        record = rollout_status.check_new_revision(snapshot, record, decisions.group_restarts)
+    return _decide_counts(snapshot, decisions, record)

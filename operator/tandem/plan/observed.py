@@ -1,0 +1,238 @@
+"""What a pass needs to know of each child. The cache keeps only this, and equal summaries need no new pass."""
+
+import re
+import zlib
+from dataclasses import dataclass
+from functools import lru_cache
+from sys import intern
+
+import orjson
+
+from tandem.api import keys
+from tandem.api.base import Json
+from tandem.api.revision import Revision
+from tandem.api.units import epoch
+from tandem.plan.exits import describe_exit
+
+CRASH_LOOP_RESTARTS = 3
+_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_START_FAILURES = ("CreateContainerConfigError", "CreateContainerError", "SandboxUnsupported")
+_MISSING_CLAIM = re.compile(r'persistentvolumeclaim "([^"]+)" not found')
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Child:
+    kind: str
+    name: str
+    uid: str = ""
+    role: str = ""
+    revision: str = ""
+    terminating: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Workload(Child):
+    """A Deployment or a StatefulSet."""
+
+    replicas: int = 0
+    created: float = 0.0
+    stamp: str = ""
+    settled: bool = True
+    """Its controller has seen its latest spec."""
+    complete: bool = False
+    """It has exactly its replicas, all of the latest template and all ready."""
+    failure: str = ""
+    """Why pods cannot be created, such as a quota."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Pod(Child):
+    created: float = 0.0
+    ip: str = ""
+    node: str = ""
+    ready: bool = False
+    since: float = 0.0
+    """When it last became ready, unready or unschedulable."""
+    due: float | None = None
+    """For a terminating pod, when its grace period ends."""
+    downloading: bool = False
+    initialized: bool = False
+    group: str = ""
+    rank: int = 0
+    restarts: int = 0
+    finished: bool = False
+    last_exit: str = ""
+    diagnosis: Diagnosis | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Job(Child):
+    succeeded: bool = False
+    failed_at: float | None = None
+    failure: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StoredRevision(Child):
+    """A ControllerRevision. Kept compressed: a thousand parsed ones would take most of the operator's memory."""
+
+    sequence: int
+    packed: bytes
+
+    def open(self) -> Revision:
+        return _unpack(self.packed)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PoolScale(Child):
+    wanted: int | None = None
+    granted: int | None = None
+    selector: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Service(Child):
+    selects: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Route(Child):
+    accepted: bool | None = None
+    message: str = ""
+
+
+@lru_cache(maxsize=64)
+def _unpack(packed: bytes) -> Revision:
+    return Revision.model_validate_json(zlib.decompress(packed))
+
+
+def _conditions(status: Json) -> dict[str, Json]:
+    return {condition["type"]: condition for condition in status.get("conditions") or ()}
+
+
+def _time(stamp: str | None, otherwise: float = 0.0) -> float:
+    return epoch(stamp) if stamp else otherwise
+
+
+def _last_exit(container: Json) -> str:
+    ended = container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated")
+    if not ended or not (ended.get("exitCode") or container.get("restartCount")):
+        return ""
+    return describe_exit(container["name"], ended)
+
+
+def _diagnose(containers: list[Json], scheduling: Json) -> Diagnosis | None:
+    if scheduling.get("status") == "False":
+        if claim := _MISSING_CLAIM.search(scheduling.get("message") or ""):
+            return Diagnosis("ClaimNotFound", f"there is no PersistentVolumeClaim {claim[1]}")
+        return Diagnosis("Unschedulable", scheduling.get("message") or scheduling.get("reason", ""))
+    for container in containers:
+        waiting = container.get("state", {}).get("waiting", {})
+        if waiting.get("reason") in _PULL_FAILURES:
+            return Diagnosis("ImagePullFailed", f"image {container.get('image')} cannot be pulled")
+        if waiting.get("reason") in _START_FAILURES:
+            return Diagnosis(waiting["reason"], waiting.get("message", ""))
+        if container.get("restartCount", 0) >= CRASH_LOOP_RESTARTS and not container.get("ready"):
+            return Diagnosis("CrashLoopBackOff", _last_exit(container))
+    return None
+
+
+def _pod(body: Json, common: Json) -> Pod:
+    metadata, status = body["metadata"], body.get("status", {})
+    labels, conditions = metadata.get("labels", {}), _conditions(status)
+    containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+    created = _time(metadata.get("creationTimestamp"))
+    latest = conditions.get("Ready") or conditions.get("PodScheduled", {})
+    return Pod(
+        **common,
+        created=created,
+        ip=status.get("podIP", ""),
+        node=intern(body.get("spec", {}).get("nodeName", "")),
+        ready=conditions.get("Ready", {}).get("status") == "True",
+        since=_time(latest.get("lastTransitionTime"), created),
+        due=epoch(metadata["deletionTimestamp"]) if "deletionTimestamp" in metadata else None,
+        downloading=any(each["name"] == keys.DOWNLOAD and "running" in each.get("state", {}) for each in containers),
+        initialized=conditions.get("Initialized", {}).get("status") == "True",
+        group=labels.get(keys.REPLICA_LABEL, ""),
+        rank=int(metadata["name"].rpartition("-")[2]) if keys.REPLICA_LABEL in labels else 0,
+        restarts=sum(container.get("restartCount", 0) for container in status.get("containerStatuses", ())),
+        finished=status.get("phase") in ("Succeeded", "Failed"),
+        last_exit=next(filter(None, map(_last_exit, containers)), status.get("message", "")),
+        diagnosis=_diagnose(containers, conditions.get("PodScheduled", {})),
+    )
+
+
+def _workload(body: Json, common: Json) -> Workload:
+    metadata, status = body["metadata"], body.get("status", {})
+    replicas = body["spec"].get("replicas", 1)
+    settled = status.get("observedGeneration", 0) >= metadata.get("generation", 0)
+    return Workload(
+        **common,
+        replicas=replicas,
+        created=_time(metadata.get("creationTimestamp")),
+        stamp=metadata.get("annotations", {}).get(keys.STAMP_ANNOTATION, ""),
+        settled=settled,
+        complete=settled
+        and all(status.get(count, 0) == replicas for count in ("replicas", "updatedReplicas", "readyReplicas")),
+        failure=_conditions(status).get("ReplicaFailure", {}).get("message", ""),
+    )
+
+
+def _job(body: Json, common: Json) -> Job:
+    true = {kind: found for kind, found in _conditions(body.get("status", {})).items() if found["status"] == "True"}
+    failed = true.get("Failed", {})
+    return Job(
+        **common,
+        succeeded="Complete" in true,
+        failed_at=_time(failed.get("lastTransitionTime")) if failed else None,
+        failure=failed.get("message", ""),
+    )
+
+
+def _route(body: Json, common: Json) -> Route:
+    verdicts = [
+        found
+        for parent in body.get("status", {}).get("parents", ())
+        for found in parent.get("conditions", ())
+        if found["type"] in ("Accepted", "ResolvedRefs")
+    ]
+    refused = [found.get("message", "") for found in verdicts if found["status"] == "False"]
+    return Route(**common, accepted=not refused if verdicts else None, message="; ".join(refused))
+
+
+def summarise(body: Json) -> Child:
+    metadata = body["metadata"]
+    labels = metadata.get("labels", {})
+    common = {
+        "kind": intern(body["kind"]),
+        "name": metadata["name"],
+        "uid": metadata.get("uid", ""),
+        "role": intern(labels.get(keys.ROLE_LABEL, "")),
+        "revision": intern(labels.get(keys.REVISION_LABEL, "")),
+        "terminating": "deletionTimestamp" in metadata,
+    }
+    spec, status = body.get("spec", {}), body.get("status", {})
+    match body["kind"]:
+        case "Pod":
+            return _pod(body, common)
+        case "Deployment" | "StatefulSet":
+            return _workload(body, common)
+        case "Job":
+            return _job(body, common)
+        case "HTTPRoute":
+            return _route(body, common)
+        case "ControllerRevision":
+            packed = zlib.compress(orjson.dumps(body.get("data")), 1)
+            return StoredRevision(**common, sequence=body.get("revision", 0), packed=packed)
+        case "Service":
+            return Service(**common, selects=intern(spec.get("selector", {}).get(keys.ROLE_LABEL, "")))
+        case keys.SCALE_KIND:
+            granted, selector = status.get("replicas"), status.get("selector", "")
+            return PoolScale(**common, wanted=spec.get("replicas"), granted=granted, selector=selector)
+    return Child(**common)

@@ -1,0 +1,28 @@
+"""When to look again if nothing happens. Routers and clocks send no events."""
+
+from tandem.api import keys
+from tandem.plan.decisions import Decisions
+from tandem.plan.snapshot import Snapshot
+
+IDLE = 60.0
+REFUSED = 15.0
+
+
+def requeue_after(snapshot: Snapshot, decisions: Decisions, *, refused: bool) -> float:
+    routers = snapshot.ready_pods(keys.ROUTER)
+    unrouted = [
+        name for name in snapshot.revisions if routers and snapshot.can_serve(name) and not snapshot.routable(name)
+    ]
+    if unrouted:
+        pods = [
+            *routers,
+            *(pod for (name, _), members in snapshot.members.items() if name in unrouted for pod in members.pods),
+        ]
+        # Discovery takes a second or so. A router that stays deaf is asked less and less often.
+        return min(REFUSED, max(0.25, (snapshot.now - max(pod.since for pod in pods)) / 10))
+    replacing = decisions.rollout and any(
+        any(c.values()) for name, c in decisions.counts.items() if name != decisions.goal
+    )
+    if replacing or decisions.probing or decisions.group_restarts:
+        return 2.0
+    return REFUSED if refused or decisions.downloading else IDLE

@@ -1,0 +1,57 @@
+"""Turns pods and nodes into the counts that the planner works with."""
+
+from tandem.plan.replicas import PoolReplicas
+from tandem.plan.snapshot import Snapshot
+from tandem.rollout.node_fit import could_run
+from tandem.rollout.state import PoolCounts, RevisionState
+
+
+def _starved_since(members: PoolReplicas, resource: str) -> float | None:
+    times = [
+        pod.since
+        for pod in members.pods
+        if pod.diagnosis
+        and pod.diagnosis.reason == "Unschedulable"
+        and f"Insufficient {resource}" in pod.diagnosis.message
+    ]
+    return min(times, default=None)
+
+
+def eligible_nodes(snapshot: Snapshot, revision: str) -> dict[str, set[str]]:
+    """For each role, the nodes that could run its pods."""
+    templates = snapshot.revisions[revision].templates
+    return {
+        role: {node.name for node in could_run(template["spec"], snapshot.nodes)}
+        for role, template in templates.items()
+    }
+
+
+def revision_states(snapshot: Snapshot, goal: str) -> dict[str, RevisionState]:
+    # Matching pods to nodes matters only between revisions, and costs a walk over every node.
+    usable = eligible_nodes(snapshot, goal) if len(snapshot.revisions) > 1 else {}
+    result = {}
+    for name, revision in snapshot.revisions.items():
+        pools = {}
+        for role, placement in revision.resolved.pools.items():
+            members = snapshot.members[name, role]
+            placeable = name != goal or bool(usable.get(role, True))
+            stuck = sum(replica.stuck(snapshot.now) for replica in members.replicas)
+            pools[role] = PoolCounts(
+                gpus=placement.layout.gpus,
+                hardware=f"{placement.gpu_resource} {placement.gpu_type}",
+                replicas=members.asked,
+                active=len(members.active),
+                scheduled=sum(replica.scheduled for replica in members.active),
+                ready=len(members.ready),
+                leaving=len(members.replicas) - len(members.active) - stuck,
+                stuck=stuck,
+                starved_since=_starved_since(members, placement.gpu_resource) if placeable else None,
+                placeable=placeable,
+                usable_by={
+                    taker: sum(any(pod.node in nodes for pod in replica.pods) for replica in members.active)
+                    for taker, nodes in usable.items()
+                    if snapshot.revisions[goal].resolved.pools[taker].gpu_resource == placement.gpu_resource
+                },
+            )
+        result[name] = RevisionState(pools, snapshot.routable(name))
+    return result

@@ -1,0 +1,129 @@
+"""The record of a rollout: when it starts, whether it makes progress, its canary, and when it has failed."""
+
+from collections.abc import Mapping
+
+from tandem.api import keys
+from tandem.api.digest import digest
+from tandem.api.status import Failure, GroupRestarts, RolloutStatus
+from tandem.api.units import epoch, seconds, timestamp
+from tandem.plan import replica_targets
+from tandem.plan.diagnosis import diagnose_component, diagnose_pool, diagnose_revision, diagnose_routing
+from tandem.plan.observed import Pod
+from tandem.plan.snapshot import Snapshot
+from tandem.rollout.state import RevisionState, RolloutStep
+
+CANARY_FAILED = "CanaryFailed"
+_CANARY_FIELDS = ("canary_passed_time", "canary_warning")
+_MOST_DEADLINES = 3
+_CATCH_UP = 300.0
+
+
+def last_good(snapshot: Snapshot) -> str | None:
+    if snapshot.status.current_revision in snapshot.revisions:
+        return snapshot.status.current_revision
+    if snapshot.status.update_revision:
+        return None
+    # No status, as after a restore from backup, where the pods may all be starting again. The oldest revision that has
+    # workloads is the one to fall back on; if that is the update revision, it has nothing to prove only while asleep.
+    for name, revision in snapshot.revisions.items():
+        if all(snapshot.members[name, role].workloads for role in revision.templates) and name != snapshot.update:
+            return name
+    return snapshot.update if snapshot.service_target == keys.ACTIVATOR else None
+
+
+def resume(snapshot: Snapshot, update: str) -> RolloutStatus:
+    """The stored rollout, or a new one if the revision changed, or something that may let a failed one succeed."""
+    spec, stored = snapshot.spec, snapshot.status.rollout
+    retry = snapshot.owner.annotations.get(keys.RETRY_ANNOTATION)
+    attempt = digest([spec.rollout.model_dump(exclude_defaults=True), spec.gpu.budget, retry])[:8]
+    if stored and (stored.revision, stored.attempt) == (update, attempt):
+        return stored
+    sizes = {
+        name: {role: snapshot.members[name, role].asked for role in revision.templates}
+        for name, revision in snapshot.revisions.items()
+    }
+    if (stable := snapshot.status.current_revision) in sizes and not any(sizes[stable].values()):
+        sizes[stable] = {role: replica_targets.last_count(pool) for role, pool in snapshot.status.pools.items()}
+    baseline = {name: (stored.baseline if stored else {}).get(name, sizes[name]) for name in sizes if name != update}
+    fresh = RolloutStatus(revision=update, attempt=attempt, baseline=baseline)
+    if stored and stored.revision == update and not stored.failure:
+        return fresh.model_copy(update={field: getattr(stored, field) for field in _CANARY_FIELDS})
+    return fresh
+
+
+def hold_ends(snapshot: Snapshot, rollout: RolloutStatus) -> float | None:
+    """When the canary's hold is over. None until it has passed its probe."""
+    if rollout.canary_passed_time is None:
+        return None
+    return epoch(rollout.canary_passed_time) + seconds(snapshot.spec.rollout.canary.duration)
+
+
+def check_new_revision(
+    snapshot: Snapshot, rollout: RolloutStatus, group_restarts: Mapping[str, GroupRestarts]
+) -> RolloutStatus:
+    """Takes in the canary's verdict, and fails a revision that cannot start."""
+    result = snapshot.probes.canaries.get((rollout.revision, rollout.attempt))
+    if result and result.failure:
+        return fail(rollout, Failure(reason=CANARY_FAILED, message=result.failure.message))
+    if result and rollout.canary_passed_time is None:
+        passed = {"canary_passed_time": timestamp(snapshot.now), "canary_warning": result.warning}
+        rollout = rollout.model_copy(update=passed)
+    for role in snapshot.revisions[rollout.revision].templates:
+        found = diagnose_pool(snapshot, rollout.revision, role, group_restarts)
+        # Beside ready replicas, one that crashes points at its node. The deadline deals with that.
+        if found and found.reason == "CrashLoopBackOff" and not snapshot.members[rollout.revision, role].ready:
+            return fail(rollout, found)
+    return rollout
+
+
+def fail(rollout: RolloutStatus, failure: Failure) -> RolloutStatus:
+    return rollout.model_copy(update={"failure": failure, "kept": {}, "freeing": None, "progress_time": None})
+
+
+def _pods(snapshot: Snapshot, revision: str) -> list[Pod]:
+    return [pod for role in snapshot.revisions[revision].templates for pod in snapshot.members[revision, role].pods]
+
+
+def track_progress(
+    snapshot: Snapshot, rollout: RolloutStatus, states: Mapping[str, RevisionState], goal: str
+) -> RolloutStatus:
+    """Progress is a new pod scheduled, downloaded or ready, or an old one gone. Flapping sets no new best."""
+    steps = sum(pool.scheduled + pool.ready for pool in states[goal].pools.values())
+    steps -= sum(p.active + p.leaving for name, state in states.items() if name != goal for p in state.pools.values())
+    steps += sum(pod.initialized for pod in _pods(snapshot, goal))
+    if rollout.progress_time and steps <= rollout.progress:
+        return rollout
+    return rollout.model_copy(update={"progress": steps, "progress_time": timestamp(snapshot.now)})
+
+
+def check_deadline(
+    snapshot: Snapshot,
+    rollout: RolloutStatus,
+    states: Mapping[str, RevisionState],
+    step: RolloutStep,
+    group_restarts: Mapping[str, GroupRestarts],
+) -> Failure | None:
+    waits = (step.blocked and step.blocked.reason == "NoSpareCapacity") or any(
+        pool.draining for name, state in states.items() if name != rollout.revision for pool in state.pools.values()
+    )
+    if waits or rollout.progress_time is None or any(pod.downloading for pod in _pods(snapshot, rollout.revision)):
+        return None
+    deadline = snapshot.spec.rollout.progress_deadline
+    allowed, last = seconds(deadline), max(epoch(rollout.progress_time), hold_ends(snapshot, rollout) or 0)
+    # A pod that replaces a preempted one has to load from the start, but an endless row of them is no progress.
+    newest = max(
+        (pod.created for pod in _pods(snapshot, rollout.revision) if pod.node and not pod.diagnosis), default=0
+    )
+    last = min(max(last, newest), last + (_MOST_DEADLINES - 1) * allowed)
+    # After an outage, the operator first has to catch up with what the pods did meanwhile.
+    if snapshot.now - last < allowed or snapshot.now - snapshot.probes.since < min(allowed, _CATCH_UP):
+        return None
+    cause = (
+        step.blocked
+        or diagnose_revision(snapshot, rollout.revision, group_restarts)
+        or diagnose_component(snapshot, keys.ROUTER)
+        or diagnose_routing(snapshot, rollout.revision)
+        or diagnose_component(snapshot, keys.CANARY)
+    )
+    why = cause.message if cause else "the new pods did not become ready and routable. See their logs, or allow longer"
+    return Failure(reason="ProgressDeadlineExceeded", message=f"no progress for {deadline}: {why}")

@@ -1,0 +1,256 @@
+"""The status of a deployment: conditions as kstatus reads them, each saying what is wrong and what to change."""
+
+from collections.abc import Iterator, Sequence
+
+from pydantic import ValidationError
+
+from tandem.api import keys
+from tandem.api.base import Json
+from tandem.api.problems import Refusal
+from tandem.api.spec import Spec
+from tandem.api.status import Condition, Failure, ResolvedStatus, Status
+from tandem.api.units import timestamp
+from tandem.engines import parsers
+from tandem.manifests import names, network, services
+from tandem.plan import rollout_status
+from tandem.plan.decisions import Decisions
+from tandem.plan.diagnosis import (
+    diagnose_component,
+    diagnose_pool,
+    diagnose_revision,
+    diagnose_routing,
+    is_stuck,
+    with_cause,
+)
+from tandem.plan.observed import Route, Workload
+from tandem.plan.snapshot import Snapshot
+
+MAX_MESSAGE = 2000
+State = tuple[str, str, str]
+"""A condition's status, reason and message."""
+Why = tuple[str, str]
+
+
+def _stalled(snapshot: Snapshot, decisions: Decisions, refusals: Sequence[Refusal]) -> Failure | None:
+    refusal = snapshot.refusal or next(iter(refusals), None)
+    if refusal:
+        return Failure(reason=refusal.reason, message=str(refusal))
+    if decisions.stalled:
+        return decisions.stalled
+    parts = (keys.ROUTER, keys.ACTIVATOR, keys.CANARY, keys.DOWNLOAD)
+    found = [diagnose_component(snapshot, role) for role in parts]
+    if decisions.goal:
+        # Beside ready replicas, a pod in trouble costs capacity and no more.
+        empty = [role for role in decisions.pools if not snapshot.members[decisions.goal, role].ready]
+        found[:0] = [diagnose_pool(snapshot, decisions.goal, role, decisions.group_restarts) for role in empty]
+    return next((failure for failure in found if failure and failure.reason != "Unschedulable"), None)
+
+
+def _replicas(snapshot: Snapshot, decisions: Decisions, goal: str) -> str:
+    counts = [
+        f"{role} {len(snapshot.members[goal, role].ready)}/{p.desired_replicas}" for role, p in decisions.pools.items()
+    ]
+    return with_cause(
+        f"revision {goal} has {', '.join(counts)} ready", diagnose_revision(snapshot, goal, decisions.group_restarts)
+    )
+
+
+def _routers_pending(snapshot: Snapshot, goal: str, stamp: str) -> Why | None:
+    routers = snapshot.named(Workload, names.part(snapshot.owner.name, keys.ROUTER))
+    ready = snapshot.ready_pods(keys.ROUTER)
+    if not (routers and routers.complete and routers.stamp == stamp and len(ready) == routers.replicas):
+        return "RoutersNotReady", with_cause("the routers are starting", diagnose_component(snapshot, keys.ROUTER))
+    cause = diagnose_routing(snapshot, goal)
+    return (cause.reason, cause.message) if cause else None
+
+
+def _wake_hangs(snapshot: Snapshot, decisions: Decisions) -> bool:
+    pods = (pod for role in (keys.ROUTER, *decisions.pools) for pod in snapshot.pods(role))
+    return decisions.sleep.phase == "Waking" and any(is_stuck(snapshot, pod) for pod in pods)
+
+
+def _pending(snapshot: Snapshot, decisions: Decisions, stamp: str) -> Why | None:
+    """What keeps the spec from being rolled out and routable."""
+    goal, record = decisions.goal, decisions.rollout
+    if goal is None or (snapshot.spec.paused and (goal != snapshot.requested or record)):
+        return "Pending", "the spec has not been rolled out"
+    if snapshot.spec.paused and snapshot.service_target is None:
+        return "Pending", "its Service is missing"
+    if snapshot.spec.paused and decisions.sleep.phase and not (snapshot.can_serve(goal) and snapshot.routable(goal)):
+        return "Pending", "no request can wake the sleeping workers"
+    if decisions.downloading:
+        job = names.pool(snapshot.owner.name, keys.DOWNLOAD, snapshot.update or goal)
+        return "Downloading", with_cause(f"Job {job} fetches the weights", diagnose_component(snapshot, keys.DOWNLOAD))
+    if record and decisions.stable:
+        hold = rollout_status.hold_ends(snapshot, record)
+        if decisions.probing and snapshot.can_serve(goal):
+            return "Canary", f"probing the first pair of revision {goal}"
+        if hold and hold > snapshot.now:
+            return "Canary", f"holding the first pair of revision {goal} until {timestamp(hold)}"
+        return "RollingOut", _replicas(snapshot, decisions, goal)
+    if decisions.sleep.phase and not _wake_hangs(snapshot, decisions):
+        return None
+    for role, pool in decisions.pools.items():
+        asked = snapshot.spec.pools.get(role)
+        least = asked.bounds[0] if asked else 1
+        if len(snapshot.members[goal, role].ready) < (
+            least if snapshot.spec.paused else min(least, pool.desired_replicas)
+        ):
+            return "WorkersNotReady", _replicas(snapshot, decisions, goal)
+    return _routers_pending(snapshot, goal, stamp)
+
+
+def _available(snapshot: Snapshot, decisions: Decisions) -> State:
+    can_wake = not (snapshot.spec.paused or _wake_hangs(snapshot, decisions))
+    if decisions.sleep.phase and snapshot.ready_pods(keys.ACTIVATOR) and can_wake:
+        return "True", "Sleeping", "a request is held until the workers have started"
+    answering = [name for name in snapshot.revisions if snapshot.can_serve(name) and snapshot.routers_of(name)]
+    if answering:
+        return "True", "Serving", f"revision {' and '.join(answering)} can answer"
+    return "False", "NotServing", "no revision can answer"
+
+
+def _gateway(snapshot: Snapshot) -> State:
+    if not snapshot.serves(*network.ROUTE_API):
+        return (
+            "False",
+            "MissingCRD",
+            "the cluster has no HTTPRoute. Install the Gateway API, or remove spec.router.gateway",
+        )
+    route = next(iter(snapshot.all(Route)), None)
+    if route is None or route.accepted is None:
+        return "Unknown", "Pending", "no Gateway has accepted the route yet. Check spec.router.gateway.parentRefs"
+    return ("True", "Accepted", "") if route.accepted else ("False", "NotAccepted", route.message)
+
+
+def _states(snapshot: Snapshot, decisions: Decisions, stamp: str, refusals: Sequence[Refusal]) -> dict[str, State]:
+    spec = snapshot.spec
+    stalled = None if spec.paused else _stalled(snapshot, decisions, refusals)
+    pending = _pending(snapshot, decisions, stamp)
+    reconciling: State = ("False", "Idle", "")
+    if stalled:
+        ready = ("False", stalled.reason, stalled.message)
+    elif spec.paused and pending:
+        ready = ("False", "Paused", f"spec.paused is true, and {pending[1]}")
+    elif spec.suspend:
+        draining = any(not r.stuck(snapshot.now) for members in snapshot.members.values() for r in members.replicas)
+        ready = (
+            "False",
+            "Suspended",
+            "spec.suspend is true; " + ("workers are draining" if draining else "no GPU is held"),
+        )
+        reconciling = ("True", "Suspending", ready[2]) if draining else reconciling
+    elif pending:
+        ready, reconciling = ("False", *pending), ("True", *pending)
+    elif decisions.sleep.phase == "Waking" and decisions.goal:
+        ready = ("True", "Waking", f"requests are held while {_replicas(snapshot, decisions, decisions.goal)}")
+    elif decisions.sleep.phase:
+        ready = ("True", "Sleeping", f"no request for {spec.idle_timeout}; the next one wakes the workers")
+    else:
+        ready = (
+            "True",
+            "Serving",
+            f"revision {decisions.goal} is serving" + (", and spec.paused is true" * spec.paused),
+        )
+
+    states = {
+        "Ready": ready,
+        "Available": _available(snapshot, decisions),
+        "Reconciling": reconciling,
+        "Stalled": ("True", stalled.reason, stalled.message) if stalled else ("False", "NotStalled", ""),
+    }
+    if spec.disaggregated:
+        known = snapshot.status.condition("KVTransferHealthy")
+        last_known = (known.status, known.reason, known.message) if known else ("Unknown", "NoEvidence", "")
+        states["KVTransferHealthy"] = snapshot.probes.transfer or last_known
+    if spec.router.gateway.parent_refs:
+        states["GatewayRouteReady"] = _gateway(snapshot)
+    return states
+
+
+def condition(before: Status, kind: str, state: State, generation: int, now: float) -> Condition:
+    known = before.condition(kind)
+    since = known.last_transition_time if known and known.status == state[0] else timestamp(now)
+    fields = {"type": kind, "status": state[0], "reason": state[1], "message": state[2][:MAX_MESSAGE]}
+    return Condition.model_validate(fields | {"lastTransitionTime": since, "observedGeneration": generation})
+
+
+def _warnings(snapshot: Snapshot, decisions: Decisions) -> Iterator[str]:
+    if snapshot.update:
+        yield from snapshot.revisions[snapshot.update].warnings
+    yield from services.warnings(snapshot.spec.router)
+    yield from parsers.router_warnings(snapshot.spec)
+    if decisions.rollout and decisions.stable:
+        old, new = (snapshot.revisions[name].served_name for name in (decisions.stable, decisions.rollout.revision))
+        if old != new:
+            yield (
+                f"The served model name changes from {old} to {new}: clients that ask for the old name get 404 once "
+                f"the rollout ends. To keep it, set spec.model.servedName to {old}"
+            )
+        if decisions.rollout.canary_warning:
+            yield decisions.rollout.canary_warning
+    for members in snapshot.members.values():
+        for pod in (replica.pods[0] for replica in members.replicas if replica.stuck(snapshot.now)):
+            yield (
+                f"Pod {pod.name} is stuck terminating on node {pod.node}, and its GPUs count against the budget. "
+                "If the node is dead, delete the node"
+            )
+    for role, pool in decisions.pools.items():
+        if pool.wanted_replicas:
+            yield (
+                f"spec.gpu.budget of {snapshot.spec.gpu.budget} GPUs binds: {role} wants {pool.wanted_replicas} "
+                f"replicas and gets {pool.desired_replicas}"
+            )
+
+
+def _resolved(snapshot: Snapshot, update: str) -> ResolvedStatus:
+    resolved = snapshot.revisions[update].resolved
+    return ResolvedStatus(
+        model_commit=resolved.model_commit,
+        draft_commit=resolved.draft_commit,
+        engine_image=resolved.engine_image,
+        router_image=snapshot.spec.router.image or resolved.router_image,
+        transport=resolved.fabric and resolved.fabric.transport,
+        transport_reason=resolved.fabric and resolved.fabric.why,
+    )
+
+
+def build_status(snapshot: Snapshot, decisions: Decisions, router_stamp: str, refusals: Sequence[Refusal]) -> Status:
+    generation = snapshot.owner.generation
+    states = _states(snapshot, decisions, router_stamp, refusals)
+    return Status(
+        observed_generation=generation,
+        conditions=[
+            condition(snapshot.status, kind, state, generation, snapshot.now) for kind, state in states.items()
+        ],
+        url=services.url(snapshot.owner) if snapshot.update else None,
+        current_revision=decisions.stable,
+        update_revision=snapshot.update,
+        resolved=_resolved(snapshot, snapshot.update) if snapshot.update else None,
+        pools=dict(decisions.pools),
+        warnings=list(_warnings(snapshot, decisions)),
+        rollout=decisions.rollout,
+        sleep=decisions.sleep.phase,
+        group_restarts=dict(decisions.group_restarts),
+    )
+
+
+def durable_decisions(status: Status, spec: Spec) -> object:
+    """The part of a status that cannot be observed again, and so has to be stored before it is acted on."""
+    fixed = {role for role, pool in spec.pools.items() if pool.autoscaling is None}
+    counts = {role: pool.desired_replicas for role, pool in status.pools.items() if role not in fixed}
+    return counts, status.current_revision, status.rollout, status.sleep, status.group_restarts
+
+
+def unreadable_spec_status(before: Status, body: Json, error: ValidationError, now: float) -> Status:
+    """For a spec that the CRD let in but this operator cannot read, as when the CRD is newer. Nothing is changed."""
+    generation, first = body["metadata"].get("generation", 0), error.errors()[0]
+    message = (
+        f"{'.'.join(map(str, first['loc']))}: {first['msg']}. Correct it, or upgrade the operator to match the CRD"
+    )
+    states = {"Ready": "False", "Reconciling": "False", "Stalled": "True"}
+    changed = [
+        condition(before, kind, (state, "InvalidSpec", message), generation, now) for kind, state in states.items()
+    ]
+    others = [known for known in before.conditions if known.type not in states]
+    return before.model_copy(update={"observed_generation": generation, "conditions": [*changed, *others]})

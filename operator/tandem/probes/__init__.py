@@ -1,1 +1,0 @@
-"""What the operator asks of routers, workers, DCGM and the model hub."""

@@ -1,0 +1,105 @@
+"""The planner, driven through random sizes, capacities, budgets, edits, pod failures and operator deaths."""
+
+import math
+
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+from tests.unit.plan.virtual import VirtualCluster
+
+pool = st.fixed_dictionaries(
+    {"replicas": st.integers(1, 5), "parallelism": st.fixed_dictionaries({"tensor": st.sampled_from([1, 1, 2, 4])})}
+)
+replicas = st.fixed_dictionaries({"replicas": st.integers(1, 6)})
+edit = st.one_of(
+    st.fixed_dictionaries({"engine": st.fixed_dictionaries({"image": st.sampled_from(["v1", "v2", "v3"])})}),
+    st.fixed_dictionaries({"engine": st.fixed_dictionaries({"image": st.sampled_from(["crash", "hang", "babble"])})}),
+    st.fixed_dictionaries({"prefill": st.none() | pool}),
+    st.fixed_dictionaries({"decode": pool | replicas}),
+    st.fixed_dictionaries({"suspend": st.booleans()}),
+    st.fixed_dictionaries({"paused": st.booleans()}),
+    st.fixed_dictionaries({"gpu": st.fixed_dictionaries({"budget": st.integers(1, 40)})}),
+)
+step = st.tuples(
+    st.none() | edit,
+    st.none() | st.integers(0, 50),  # a pod that crashes
+    st.lists(st.none() | st.integers(0, 3), min_size=1, max_size=20),  # passes, and the write after which each dies
+)
+
+
+# Shrinking takes many minutes here; the failing example is printed as it was found.
+@settings(
+    phases=[Phase.generate],
+    max_examples=100,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(
+    prefill=st.none() | pool,
+    decode=pool,
+    per_node=st.sampled_from([2, 8]),
+    spare=st.integers(0, 6),
+    slack=st.none() | st.integers(0, 4),
+    downtime=st.booleans(),
+    rollback=st.booleans(),
+    lag=st.sampled_from([0, 25]),
+    steps=st.lists(step, min_size=1, max_size=5),
+)
+def test_the_budget_holds_a_whole_pair_stays_and_it_ends_or_says_why(
+    prefill, decode, per_node, spare, slack, downtime, rollback, lag, steps
+):
+    size = sum(p["replicas"] * p["parallelism"]["tensor"] for p in (prefill, decode) if p)
+    budget = None if slack is None else size + slack
+    cluster = VirtualCluster(
+        nodes=[size + spare],
+        load=10,
+        lag=lag,
+        prefill=prefill,
+        decode=decode,
+        engine={"image": "v1"},
+        gpu={"budget": budget, "perNode": per_node},
+        rollout={"allowDowntime": downtime, "autoRollback": rollback, "capacityWait": "20s", "progressDeadline": "2m"},
+    ).ready()
+
+    was_serving, held = True, cluster.gpus_held()
+
+    def check():
+        nonlocal was_serving, held
+        spec, serving = cluster.body["spec"], bool(cluster.routable())
+        assert cluster.gpus_held() <= max(held, spec["gpu"].get("budget", math.inf)), (
+            "a count was raised past the budget"
+        )
+        assert serving or not was_serving or downtime or spec.get("suspend"), "the last whole pair was taken away"
+        # After a suspension, what still serves may be on its way out.
+        was_serving, held = serving and not stopped, cluster.gpus_held()
+
+    stopped = False
+    cluster.checks.append(check)
+    for change, victim, passes in steps:
+        if change:
+            cluster.edit(**change)
+            stopped = stopped or bool(change.get("suspend"))
+        if victim is not None and (pods := cluster.pods(ready=True)):
+            cluster.crash_pod(pods[victim % len(pods)].name)
+            was_serving = False
+        for dies_after in passes:
+            cluster.reconcile(dies_after)
+            cluster.tick()
+
+    cluster.edit(suspend=None, paused=None)
+    cluster.until(lambda: cluster.holds("Ready") or cluster.holds("Stalled") or short_of_gpus(cluster), 1800)
+
+    # Given a good image and room, it must get there from wherever it is.
+    cluster.add_node(200)
+    cluster.edit(engine={"image": "last"}, gpu={"budget": None})
+    cluster.until(lambda: cluster.holds("Ready"), 1800)
+    assert {pod.revision for pod in cluster.pods()} == {cluster.requested}
+    wanted = {role: spec["replicas"] for role in ("prefill", "decode") if (spec := cluster.body["spec"].get(role))}
+    assert cluster.asked(cluster.requested) == wanted
+
+
+def short_of_gpus(cluster):
+    ready = cluster.condition("Ready")
+    return ready.reason == "WorkersNotReady" and "Insufficient" in ready.message
