@@ -1,3 +1,4 @@
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,9 +20,14 @@ def parsers(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def hub(tmp_path_factory):
-    """A folder for each model, holding only its config.json."""
+    """A folder for each model, with no weights or tokenizer. The publishers' own code is not here, so none is named."""
     root = tmp_path_factory.mktemp("hub")
     for config in CONFIGS.glob("*.json"):
         (root / config.stem).mkdir()
-        shutil.copy(config, root / config.stem / "config.json")
+        read = json.loads(
+            config.read_text(), object_hook=lambda part: {k: v for k, v in part.items() if k != "auto_map"}
+        )
+        (root / config.stem / "config.json").write_text(json.dumps(read))
+    for config in CONFIGS.glob("hf_quant_config/*.json"):
+        shutil.copy(config, root / config.stem / "hf_quant_config.json")
     return root

@@ -34,7 +34,7 @@ class Parser:
         # Dynamo's TensorRT-LLM flags need nothing that the vLLM environment lacks.
         python = interpreter("sglang" if engine == "sglang" else "vllm")
         self.log = folder / f"{engine}.log"
-        env = {"PATH": os.environ["PATH"], "HOME": str(folder), "HF_HUB_OFFLINE": "1", "VLLM_TARGET_DEVICE": "cpu"}
+        env = {"PATH": os.environ["PATH"], "HOME": str(folder), "HF_HUB_OFFLINE": "1"}
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
                 [python, HERE / "drivers" / f"{engine}_driver.py", torch()],

@@ -2,22 +2,20 @@
 
 import pytest
 
+from tandem.engines.parsers import IN_SGLANG, IN_VLLM
 from tandem.manifests.workloads import serving_members
 from tests.engines.specs import ENGINES, EXAMPLES, SMALL, frozen, launches, spread
 
 SPREAD = {f"{engine}-{index}": spec for engine in ENGINES for index, spec in enumerate(spread(engine, 40))}
-# vLLM's CPU platform turns prefix caching off for MLA, and then rejects the recurrent layers' settings that it chose.
-ONLY_PARSED = {("vllm", "moonshotai/Kimi-K3")}
 
 
 def understood(parsers, hub, spec):
     revision = frozen(spec)
     disaggregated = len(revision.templates) > 1
-    configure = (revision.engine, spec["model"]["name"]) not in ONLY_PARSED
     for role, placement in revision.resolved.pools.items():
         layout = placement.layout
         for rank, (argv, env) in enumerate(launches(revision, role, hub)):
-            seen = parsers[revision.engine].ask("parse", argv, configure, env=env)
+            seen = parsers[revision.engine].ask("parse", argv, env=env)
             assert "error" not in seen, f"{role} rank {rank}: {' '.join(argv)}\n{seen['error']}"
             assert seen["mode"] in ([role] if disaggregated else ["agg", "prefill_and_decode"])
             assert seen["namespace"] == f"m-tandem-{revision.name}"
@@ -25,10 +23,12 @@ def understood(parsers, hub, spec):
             assert (seen["gpus"], seen["data"], seen["experts_split"]) == (layout.gpus, layout.data, layout.expert > 1)
             assert seen["serves"] == (rank < serving_members(revision, role))
             assert seen["events"] or (disaggregated and role == "decode")
+            own = {"vllm": IN_VLLM, "sglang": IN_SGLANG}.get(revision.engine, {})
+            assert (seen.get("reasoning") or None) == own.get(spec["model"].get("reasoningParser"))
             if revision.engine == "vllm":
                 nixl = {"prefill": "kv_producer", "decode": "kv_consumer"}[role] if disaggregated else None
                 assert seen.get("connectors", {}).get("NixlConnector") == nixl
-                assert not configure or seen["first_data_rank"] == rank * layout.data // placement.nodes
+                assert seen["first_data_rank"] == rank * layout.data // placement.nodes
             elif revision.engine == "sglang" and disaggregated:
                 assert seen["transfer"] == "nixl"
 

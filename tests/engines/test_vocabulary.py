@@ -24,6 +24,12 @@ def test_parser_names_are_dynamos(vocabulary):
     assert set(vocabulary["vllm"]["reasoning"]) == dynamo_parsers.REASONING
 
 
+def test_the_counterparts_of_dynamos_reasoning_parsers_exist(vocabulary):
+    for engine, table in {"vllm": dynamo_parsers.IN_VLLM, "sglang": dynamo_parsers.IN_SGLANG}.items():
+        assert set(table) <= dynamo_parsers.REASONING
+        assert set(table.values()) <= set(vocabulary[engine]["own_reasoning"])
+
+
 def test_dtypes_quantizations_and_grammars_are_the_engines(vocabulary):
     assert choices(vocabulary, "vllm", "--kv-cache-dtype") == vllm.KV_DTYPES
     assert set(vocabulary["vllm"]["quantizations"]) == vllm.QUANTIZATIONS

@@ -1,10 +1,16 @@
-"""How many sequences an engine is told to run at once, where its own default would stop or starve it."""
+"""How much an engine is told to run at once, where its own default would stop or starve it."""
+
+from math import inf
 
 from tandem.engines.base import Worker
 from tandem.sizing import gpus, memory, workload
 from tandem.sizing.gpus import GIB, Gpu
 from tandem.sizing.workload import Workload
 
+_SGLANG_CHUNKS = ((20, 2048), (60, 4096), (160, 8192), (inf, 16384))
+"""Its own prefill chunk, for GPUs below so many GiB."""
+_LARGEST_PAGE = 256
+"""Of those that SGLang picks for a model, whatever it is told."""
 _SGLANG_SPECULATING = 48
 _MOST_SPECULATING = 128
 _ALL_TO_ALL_TOKENS = 128
@@ -40,6 +46,16 @@ def sglang(worker: Worker) -> int | None:
     if workload.mentions(spec, "moe.a2a"):
         each = min(each, _ALL_TO_ALL_TOKENS // step)
     return max(_SGLANG_SPECULATING, max(1, each) * layout.data)
+
+
+def sglang_chunk(worker: Worker, page: int) -> int | None:
+    """SGLang shares its prefill chunk among data ranks, and stops unless each gets whole pages. None: each does."""
+    data, gpu = worker.placement.layout.data, gpus.GPUS.get(worker.placement.gpu_type or "")
+    own = next(tokens for below, tokens in _SGLANG_CHUNKS if (gpu.memory_gib if gpu else 80) < below)
+    if data == 1 or not worker.reads_prompts or (data.bit_count() == 1 and own // data >= page):
+        return None
+    page = max(page, _LARGEST_PAGE)
+    return data * page * max(1, own // data // page)
 
 
 def _sized(worker: Worker) -> tuple[Workload | None, Gpu | None]:

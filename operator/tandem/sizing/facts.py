@@ -49,6 +49,7 @@ class ModelFacts:
     mtp_layers: int = 0
     doubts: tuple[str, ...] = ()
     """Why these numbers are only an estimate. Nothing is refused on an estimate."""
+    vocabulary: int = 0
 
     @property
     def kv_heads(self) -> tuple[int, ...]:
@@ -129,6 +130,7 @@ def from_config(config: Json) -> ModelFacts:
         precision=formats or Precision(),
         mtp_layers=text.size("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_modules"),
         doubts=tuple(doubts),
+        vocabulary=vocabulary,
     )
 
 

@@ -10,11 +10,12 @@ from tandem.sizing.facts import ModelFacts
 from tandem.sizing.hardware import Hardware
 
 ENGINES = {"vllm": "vLLM", "sglang": "SGLang", "trtllm": "TensorRT-LLM"}
-# The families for which SGLang can keep a whole copy of these layers on every GPU.
-_WHOLE_SHARED = frozenset({"deepseek_v2", "deepseek_v3", "deepseek_v32", "deepseek_v4", "glm_moe_dsa", "kimi_k2"})
-_WHOLE_DENSE = _WHOLE_SHARED | {"glm4_moe", "mimo_v2_flash", "minimax_m3", "minimax_m3_vl"}
+# For these families SGLang can leave the shared expert and the output layer uncut; for a few more, the dense MLP.
+_LIKE_DEEPSEEK = frozenset({"deepseek_v2", "deepseek_v3", "deepseek_v32", "deepseek_v4", "glm_moe_dsa", "kimi_k2"})
+_WHOLE_DENSE = _LIKE_DEEPSEEK | {"glm4_moe", "mimo_v2_flash", "minimax_m3", "minimax_m3_vl"}
 UNEQUAL_BLOCKS = "the model's recurrent layers give each tensor size its own KV block size"
 _USUAL_BLOCK = 128
+_VOCABULARY_PADDING = 64
 _BLACKWELL = ("b200", "b300", "gb200", "gb300")
 
 
@@ -65,35 +66,61 @@ def _feed_forward(spec: Spec, facts: ModelFacts, layout: Layout) -> Fault | None
 
 
 def _common(spec: Spec, facts: ModelFacts, layout: Layout) -> Fault | None:
-    """SGLang cuts the dense MLP and the shared expert over all data ranks too, unless an all-to-all backend is on."""
-    if spec.engine.name != "sglang" or facts.doubts or workload.mentions(spec, "moe.a2a|dense.(mlp|tp)"):
+    """The layers that every token goes through, besides attention."""
+    engine = spec.engine.name
+    if engine == "trtllm" or facts.doubts:
         return None
-    field = "data" if layout.data > 1 else "tensor"
-    if facts.family not in _WHOLE_DENSE and (cause := _dense_cut(facts, layout)):
-        return Fault(field, f"SGLang cuts the model's MLP over tensor x data; it {cause}")
-    if facts.family not in _WHOLE_SHARED and (cause := _shared_cut(facts, layout)):
-        return Fault(field, f"SGLang cuts the model's shared expert over tensor x data; it {cause}")
+    if cause := _vocabulary_cut(facts, layout.tensor):
+        return Fault("tensor", f"the model's vocabulary {cause}")
+    if engine == "sglang":
+        return _common_in_sglang(spec, facts, layout)
+    # vLLM keeps the shared expert whole with both experts and data ranks split, and in some other families.
+    cut = facts.family in _LIKE_DEEPSEEK and (layout.data == 1 or layout.expert == 1)
+    if cut and (cause := _shared_cut(facts, layout.tensor)):
+        return Fault("tensor", f"the model's shared expert {cause}")
+    return None
+
+
+def _common_in_sglang(spec: Spec, facts: ModelFacts, layout: Layout) -> Fault | None:
+    """SGLang cuts them over the data ranks too, unless it is told otherwise."""
+    width, like_deepseek = layout.tensor * layout.data, facts.family in _LIKE_DEEPSEEK
+    for part, cause, whole, flags in (
+        ("MLP", _dense_cut(facts, width), facts.family in _WHOLE_DENSE, "moe.a2a|dense.(mlp|tp)"),
+        ("shared expert", _shared_cut(facts, width), like_deepseek, "moe.a2a|shared.expert"),
+        ("vocabulary", _vocabulary_cut(facts, width), like_deepseek, "dp.lm.head"),
+    ):
+        if cause and not whole and not workload.mentions(spec, flags):
+            field = "data" if layout.data > 1 else "tensor"
+            return Fault(field, f"SGLang cuts the model's {part} over tensor x data; it {cause}")
     return None
 
 
 def needs_whole_dense(facts: ModelFacts | None, layout: Layout) -> bool:
     """Whether SGLang must be told to leave the dense MLP uncut."""
-    return bool(facts and facts.family in _WHOLE_DENSE and _dense_cut(facts, layout))
+    return bool(facts and facts.family in _WHOLE_DENSE and _dense_cut(facts, layout.tensor * layout.data))
 
 
 def needs_whole_shared(facts: ModelFacts | None, layout: Layout) -> bool:
     """Whether SGLang must be told to leave the shared expert uncut."""
-    return bool(facts and facts.family in _WHOLE_SHARED and _shared_cut(facts, layout))
+    return bool(facts and facts.family in _LIKE_DEEPSEEK and _shared_cut(facts, layout.tensor * layout.data))
 
 
-def _dense_cut(facts: ModelFacts, layout: Layout) -> str | None:
-    formats = facts.precision
-    return _bad_cut(facts.dense_width, layout.tensor * layout.data, formats.block if formats.dense == "fp8" else 0)
+def needs_whole_vocabulary(facts: ModelFacts | None, layout: Layout) -> bool:
+    """Whether SGLang must be told to give each data rank its own output layer."""
+    return bool(facts and facts.family in _LIKE_DEEPSEEK and _vocabulary_cut(facts, layout.tensor * layout.data))
 
 
-def _shared_cut(facts: ModelFacts, layout: Layout) -> str | None:
-    formats, width = facts.precision, facts.experts.shared_width if facts.experts else 0
-    return _bad_cut(width, layout.tensor * layout.data, formats.block if formats.shared == "fp8" else 0)
+def _dense_cut(facts: ModelFacts, ways: int) -> str | None:
+    return _bad_cut(facts.dense_width, ways, facts.precision.block if facts.precision.dense == "fp8" else 0)
+
+
+def _shared_cut(facts: ModelFacts, ways: int) -> str | None:
+    width = facts.experts.shared_width if facts.experts else 0
+    return _bad_cut(width, ways, facts.precision.block if facts.precision.shared == "fp8" else 0)
+
+
+def _vocabulary_cut(facts: ModelFacts, ways: int) -> str | None:
+    return _bad_cut(-(-facts.vocabulary // _VOCABULARY_PADDING) * _VOCABULARY_PADDING, ways, 0)
 
 
 def split_blocks(facts: ModelFacts | None, layout: Layout) -> str | None:

@@ -37,5 +37,5 @@ def serve(*functions):
         except SystemExit:
             answer = {"error": said.getvalue()[-600:] or "exited"}
         except Exception:
-            answer = {"error": traceback.format_exc()[-1500:]}
+            answer = {"error": traceback.format_exc()[-2500:]}
         print(json.dumps(answer, default=str), file=_answers, flush=True)

@@ -15,7 +15,7 @@ sys.modules["tensorrt_llm"] = sys.modules["tensorrt_llm.llmapi"] = SimpleNamespa
 from dynamo.trtllm import args  # noqa: E402
 
 
-def parse(argv, configure=True):
+def parse(argv):
     config = args.parse_args(argv)
     return {
         "mode": config.disaggregation_mode.value,

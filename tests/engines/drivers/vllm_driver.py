@@ -1,24 +1,49 @@
-"""Dynamo's and vLLM's own parsers, and vLLM's checks on the configuration under its CPU platform."""
+"""Dynamo's and vLLM's own parsers, and vLLM's checks on the configuration and the layers under its CUDA platform."""
 
+# ruff: noqa: E402
 import argparse
 import typing
+from types import SimpleNamespace
+from unittest import mock
 
-import serving
+import serving  # isort: skip
+import gpu
+import torch
+
+gpu.pretend()
+gpu.without_kernels("vllm._C_stable_libtorch", "vllm._moe_C_stable_libtorch", "vllm._qutlass_C")
+gpu.without_kernels("vllm.vllm_flash_attn._vllm_fa2_C", "vllm.vllm_flash_attn._vllm_fa3_C", "vllm.vllm_flash_attn.cute")
+gpu.without_kernels("vllm._flashmla_C", "vllm._flashmla_extension_C", "vllm._flashkda_C", "vllm._deepselect_C")
+gpu.without_kernels("deep_gemm", "flashinfer", "flashinfer_cubin", "cuda", "tilelang", "cutlass", "quack")
+torch.ops._flashkda_C = SimpleNamespace(get_workspace_size=lambda *_: 1)
+torch.ops._C = torch.ops._moe_C = mock.MagicMock()
+
+from vllm import platforms
+from vllm.platforms.cuda import NonNvmlCudaPlatform
+
+platforms.current_platform.__class__ = NonNvmlCudaPlatform  # Importing vLLM has already handed out the object.
+NonNvmlCudaPlatform.device_count = classmethod(lambda _: 8)
+
 from dynamo import _core
 from dynamo.vllm import args
+from vllm.config import set_current_vllm_config
 from vllm.config.structured_outputs import StructuredOutputsBackend
+from vllm.distributed import parallel_state, utils
 from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 from vllm.model_executor.layers.quantization import QUANTIZATION_METHODS
+from vllm.model_executor.model_loader.utils import initialize_model
 from vllm.model_executor.models import registry
+from vllm.reasoning import ReasoningParserManager
+from vllm.usage.usage_lib import UsageContext
+from vllm.v1.worker import workspace
 
 # vLLM imports a model's code in a fresh process, to keep CUDA out of this one. That would take most of the run.
 registry._run_in_subprocess = lambda inspect: inspect()
 
 
-def parse(argv, configure=True):
+def parse(argv):
     config = args.parse_args(argv)
     engine = config.engine_args
-    transfer = engine.kv_transfer_config
     seen = {
         "mode": config.disaggregation_mode.value,
         "namespace": config.namespace,
@@ -29,16 +54,37 @@ def parse(argv, configure=True):
         "data": engine.data_parallel_size,
         "experts_split": engine.enable_expert_parallel,
     }
-    if configure:
-        whole = engine.create_engine_config(headless=config.headless)
-        transfer = whole.kv_transfer_config
-        seen["first_data_rank"] = whole.parallel_config.data_parallel_rank
-    if transfer:
+    whole = engine.create_engine_config(headless=config.headless)
+    seen["first_data_rank"] = whole.parallel_config.data_parallel_rank
+    seen["reasoning"] = whole.structured_outputs_config.reasoning_parser
+    if transfer := whole.kv_transfer_config:
         inner = transfer.kv_connector_extra_config.get("connectors") or [vars(transfer)]
         seen["connectors"] = {one["kv_connector"]: one["kv_role"] for one in inner}
         for name in seen["connectors"]:
             KVConnectorFactory._registry[name]
     return seen
+
+
+def build(argv, card):
+    gpu.insert(*card)
+    config = args.parse_args(argv).engine_args.create_engine_config(UsageContext.OPENAI_API_SERVER)
+    sizes = config.parallel_config
+    with (
+        gpu.first_rank(sizes.world_size_across_dp, parallel_state, config.model_config.dtype) as building,
+        set_current_vllm_config(config),
+    ):
+        parallel_state.initialize_model_parallel(sizes.tensor_parallel_size, sizes.pipeline_parallel_size)
+        workspace.reset_workspace_manager()
+        workspace.init_workspace_manager(torch.device("meta"))
+        with building(), mock.patch.object(utils, "get_pp_indices", lambda *_: (0, gpu.LAYERS)):
+            initialize_model(config)
+        platforms.current_platform.update_block_size_for_backend(config)
+    cache = config.cache_config
+    return {
+        "block": cache.block_size,
+        "state": cache.mamba_page_size_padded,
+        "sequences": config.scheduler_config.max_num_seqs,
+    }
 
 
 def vocabulary():
@@ -50,9 +96,10 @@ def vocabulary():
         "options": serving.options(dynamo, engine),
         "quantizations": QUANTIZATION_METHODS,
         "grammars": typing.get_args(StructuredOutputsBackend),
+        "own_reasoning": ReasoningParserManager.list_registered(),
         "tool_call": _core.get_tool_parser_names(),
         "reasoning": _core.get_reasoning_parser_names(),
     }
 
 
-serving.serve(parse, vocabulary)
+serving.serve(parse, build, vocabulary)
