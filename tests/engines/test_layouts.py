@@ -8,7 +8,7 @@ import pytest
 
 from tandem.api.problems import Refusal
 from tandem.api.revision import Layout
-from tandem.engines import batch
+from tandem.engines import base, batch
 from tandem.sizing import catalog, memory, rules
 from tandem.sizing.facts import from_config
 from tandem.sizing.gpus import GPUS
@@ -156,4 +156,21 @@ def test_sglang_takes_the_prefill_chunk_of_any_number_of_data_ranks(parsers, hub
     starts(parsers, hub, frozen(spec))
     monkeypatch.setattr(batch, "sglang_chunk", lambda *_: None)
     with pytest.raises(AssertionError, match="chunked_prefill_size must be divisible by page_size"):
+        starts(parsers, hub, frozen(spec))
+
+
+@pytest.mark.parametrize("model", ["deepseek-ai/DeepSeek-V4-Flash", "Qwen/Qwen3.5-397B-A17B", "zai-org/GLM-5-FP8"])
+@pytest.mark.parametrize("engine", BUILT)
+def test_the_engine_builds_a_low_latency_layout_with_mtp(parsers, hub, engine, model):
+    spec = {"model": {"name": model, "speculative": {"method": "mtp"}}, "engine": {"name": engine}, "prefill": {}}
+    starts(parsers, hub, frozen(spec | {"gpu": {"type": "h200"}, "decode": {"parallelism": {"strategy": "Latency"}}}))
+
+
+def test_vllm_stops_on_the_mtp_layers_that_tandem_refuses(parsers, hub, monkeypatch):
+    model = {"name": "MiniMaxAI/MiniMax-M2.7", "speculative": {"method": "mtp"}}
+    spec = {"model": model, "gpu": {"type": "h200"}, "decode": {}}
+    with pytest.raises(Refusal, match="cannot run this model's multi-token prediction"):
+        frozen(spec)
+    monkeypatch.setattr(base, "check_mtp", lambda *_: None)
+    with pytest.raises(AssertionError, match="Unsupported speculative method"):
         starts(parsers, hub, frozen(spec))

@@ -177,5 +177,15 @@ def check_stored(worker: Worker, wanted: str | None, read_only: str, report: Rep
         report.refuse("spec.model.quantization", f"{message}, and this checkpoint is in {held}; {remedy}")
 
 
+def check_mtp(worker: Worker, report: Report) -> None:
+    """MiniMax M2's config.json declares MTP layers, but vLLM and SGLang have no class for them."""
+    spec, speculative = worker.spec, worker.spec.model.speculative
+    if speculative and speculative.method == "mtp" and worker.facts and worker.facts.family == "minimax_m2":
+        message = f"{spec.engine.name} cannot run this model's multi-token prediction layers; use ngram or eagle3"
+        # Only vLLM is known to stop, and another image may have the class.
+        certain = spec.engine.name == "vllm" and not spec.engine.image
+        (report.refuse if certain else report.warn)("spec.model.speculative.method", message)
+
+
 def words(text: str) -> frozenset[str]:
     return frozenset(text.split())

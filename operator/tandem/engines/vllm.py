@@ -134,6 +134,7 @@ def _check(worker: Worker, flags: Mapping[str, object], report: Report) -> None:
     spec, role = worker.spec, worker.role
     report.one_of(spec, "spec.kvCache.dtype", _kv_dtype(worker), KV_DTYPES)
     report.one_of(spec, "spec.model.quantization", _own(worker.requantization), QUANTIZATIONS)
+    base.check_mtp(worker, report)
     base.check_stored(worker, _own(worker.requantization), "awq|gptq|wna16|modelopt_fp4", report)
     _check_connector(worker, flags, report)
     for name in sorted(flags.keys() & _NOT_IN_DYNAMO.keys()):

@@ -39,7 +39,7 @@ def test_without_a_model_config_or_sizes_one_of_them_is_asked_for():
         ("deepseek-ai/DeepSeek-V4-Flash", "vllm", {"tensor": 16}, "tensor", "8 groups"),
         (SMALL, "vllm", {"tensor": 1, "pipeline": 37}, "pipeline", "36 layers"),
         (SMALL, "vllm", {"tensor": 2, "expert": 2}, "expert", "no experts"),
-        (QWEN_MOE, "sglang", {"tensor": 1, "data": 6, "expert": 3}, "expert", "128 experts"),
+        (QWEN_MOE, "sglang", {"tensor": 1, "data": 8, "expert": 3}, "expert", "128 experts"),
         (QWEN_MOE, "sglang", {"tensor": 8, "expert": 1}, "expert", "FP8 blocks"),
         (QWEN_MOE, "sglang", {"tensor": 4, "data": 1, "expert": 8}, "expert", "tensor x data"),
         (QWEN_MOE, "vllm", {"tensor": 8, "expert": 4}, "expert", "all 8 GPUs"),

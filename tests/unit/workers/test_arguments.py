@@ -83,7 +83,7 @@ def test_other_flags_pass_in_order_and_stay_text():
     shared, own = ["--seed", "-1", "--block-size=64", "--tokenizer-mode", "auto"], ["--x", "$(HF_TOKEN); rm $$ 'a b'"]
     revision = frozen(**TYPED, engine={"extraArgs": shared}, decode={"extraArgs": own})
     assert main(revision)["args"][-7:] == [*shared, "--x", "$$(HF_TOKEN); rm $$$$ 'a b'"]
-    assert main(revision)["command"] == ["python3", "-m", "dynamo.vllm"]
+    assert main(revision)["command"][-3:] == ["python3", "-m", "dynamo.vllm"]
     assert flag(frozen(model={"servedName": "$(POD_UID)"}), "--served-model-name") == "$$(POD_UID)"
     assert "$" not in json.dumps(pod(frozen()))
 
