@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: help demo generate format check test test-unit test-integration test-engines test-e2e clean
+.PHONY: help demo generate format check test test-unit test-integration test-real-engine test-engines test-e2e clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-18s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -14,7 +14,7 @@ $(READY): pyproject.toml constraints.txt
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt --editable '.[dev]'
 	@touch $@
 
-demo: $(READY) ## Serve a model in the sandbox, with no GPU, Docker or root (ARGS=--once to exit afterwards)
+demo: $(READY) ## Serve a real model in the sandbox, with no GPU, Docker or root (ARGS=--once to exit afterwards)
 	$(BIN)/tandem demo $(ARGS)
 
 generate: $(READY) ## Rewrite the CRDs, the chart's generated files and the API reference
@@ -31,14 +31,17 @@ check: $(READY) ## Lint, check types and layers, and check that generated files 
 	$(BIN)/lint-imports
 	$(BIN)/python hack/generate.py --check
 
-test: $(READY) ## Run the unit and integration tests
-	$(BIN)/pytest tests/unit tests/integration $(ARGS)
+test: $(READY) ## Run the unit, integration and real-engine tests
+	$(BIN)/pytest tests/unit tests/real_engine tests/integration $(ARGS)
 
 test-unit: $(READY) ## Run the tests that need no cluster
 	$(BIN)/pytest tests/unit $(ARGS)
 
 test-integration: $(READY) ## Run the tests on the sandbox: a real API server and real Dynamo
 	$(BIN)/pytest tests/integration $(ARGS)
+
+test-real-engine: $(READY) ## Run the tests that serve a model with real vLLM and NIXL, on the CPU
+	$(BIN)/pytest tests/real_engine $(ARGS)
 
 test-engines: $(READY) ## Feed rendered command lines to vLLM's and SGLang's own parsers
 	$(BIN)/pytest tests/engines $(ARGS)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from tandem.api import keys
 from tandem.sandbox.chat import achat
+from tandem.sandbox.waiting import wait_until
 
 MODEL = "org/model"
 
@@ -27,6 +28,16 @@ def edit(ns, name="chat", **spec):
     ns.patch("idep", name, {"spec": spec})
 
 
+def bound_claim(ns, name):
+    storage = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+    claim = {"claimRef": {"namespace": ns.name, "name": name}, "hostPath": {"path": f"/{name}"}}
+    volume = {"metadata": {"name": ns.name}, "spec": storage | claim | {"capacity": {"storage": "1Gi"}}}
+    ns.apply({"apiVersion": "v1", "kind": "PersistentVolume", **volume})
+    wish = storage | {"volumeName": ns.name, "resources": {"requests": {"storage": "1Gi"}}}
+    ns.apply({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": wish})
+    wait_until(lambda: ns.get("pvc", name)["status"]["phase"] == "Bound", "the claim to be bound", timeout=30)
+
+
 def status(ns, name="chat"):
     return ns.get("idep", name)["status"]
 
@@ -44,13 +55,13 @@ def reasons(ns):
 
 
 @contextmanager
-def load(url, clients=2, tokens=40, prompt=lambda number: "Hello", limit=300):
+def load(url, clients=2, tokens=40, prompt=lambda number: "Hello", limit=300, model=MODEL):
     """Streams back to back for as long as the block runs. Every stream must be whole."""
     replies, done, deadline = [], threading.Event(), time.monotonic() + limit
 
     async def client():
         while not done.is_set() and time.monotonic() < deadline:
-            replies.append(await achat(url, MODEL, prompt(time.monotonic_ns()), tokens))
+            replies.append(await achat(url, model, prompt(time.monotonic_ns()), tokens))
             if not replies[-1].ok:
                 await asyncio.sleep(0.2)
 

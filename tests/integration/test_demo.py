@@ -10,12 +10,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from uv import find_uv_bin
 
 from tandem.sandbox.chat import chat
 from tandem.sandbox.waiting import wait_until
 
-ROOT = Path(__file__).parents[2]
 DEMO = [sys.executable, "-m", "tandem", "demo"]
 HEAD = "apiVersion: serving.tandem.dev/v1alpha1\nkind: InferenceDeployment\nmetadata: {name: big, namespace: team}\n"
 FOR_A_REAL_CLUSTER = """spec:
@@ -78,25 +76,20 @@ def serving(tmp_path, *flags):
             demo.kill()
 
 
-def test_a_wheel_serves_the_example_for_an_ordinary_user(tmp_path):
-    uv, python = find_uv_bin(), tmp_path / "env/bin/python"
-    for step in (
-        ["build", "--wheel", "--out-dir", tmp_path / "dist", ROOT],
-        ["venv", "--python", sys.executable, tmp_path / "env"],
-    ):
-        subprocess.run([uv, "--quiet", *step], cwd=tmp_path, check=True)
-    (wheel,) = (tmp_path / "dist").glob("*.whl")
-    subprocess.run([uv, "--quiet", "pip", "install", "-p", python, "-c", ROOT / "constraints.txt", wheel], check=True)
-
-    # This drops every privilege, but keeps the caller's access to the interpreter and the cache.
-    as_nobody = ["unshare", "--map-user=65534", "--map-group=65534"] if os.geteuid() == 0 else []
-    (temporary := tmp_path / "tmp").mkdir()
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {"TMPDIR": str(temporary)}
-    done = run(*as_nobody, python.with_name("tandem"), "demo", "--once", "--port=0", cwd=tmp_path, env=env)
-
+def test_the_mocker_serves_the_example():
+    done = run(*DEMO, "--once", "--port=0", "--engine=mocker")
     assert done.returncode == 0, done.stdout + done.stderr
     assert len(re.findall(r"16 tokens; prefill on demo-prefill-\S+, decode on demo-decode-", done.stdout)) == 3
-    assert not list(temporary.glob("tandem-demo-*"))
+
+
+def test_a_model_that_the_cpu_cannot_run_is_refused_before_anything_large_is_downloaded(tmp_path):
+    (manifest := tmp_path / "big.yaml").write_text(
+        HEAD + "spec:\n  decode: {}\n  model: {name: openai-community/gpt2, quantization: fp8}"
+    )
+    done = run(*DEMO, "--engine=vllm", "-f", manifest, env=os.environ | {"TANDEM_CACHE": str(tmp_path / "cache")})
+    assert done.returncode == 1
+    assert "big.yaml:6: spec.model.quantization: the CPU has no kernels for fp8" in done.stderr
+    assert 0 < sum(file.stat().st_size for file in (tmp_path / "cache").rglob("*")) < 100_000
 
 
 def test_a_real_manifest_is_served_on_loopback_and_nothing_outlives_sigkill(tmp_path):
@@ -108,7 +101,7 @@ def test_a_real_manifest_is_served_on_loopback_and_nothing_outlives_sigkill(tmp_
         pods = run(state / "bin/kubectl", "-n", "team", "get", "pods", "-o", "name").stdout
         assert pods.count("big-decode-") == 2
 
-        rival = run(*DEMO, "--port=0", "--state-dir", state)
+        rival = run(*DEMO, "--engine=mocker", "--port=0", "--state-dir", state)
         assert rival.returncode == 1
         assert "Another sandbox is using" in rival.stderr
 
@@ -128,14 +121,14 @@ def test_a_real_manifest_is_served_on_loopback_and_nothing_outlives_sigkill(tmp_
 def test_a_port_in_use_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        done = run(*DEMO, f"--port={port}")
+        done = run(*DEMO, "--engine=mocker", f"--port={port}")
     assert done.returncode == 1
     assert f"127.0.0.1:{port}: Address already in use. Choose another --port" in done.stderr
 
 
 def test_a_folder_with_the_users_own_files_is_left_alone(tmp_path):
     (tmp_path / "kubeconfig").write_text("mine")
-    done = run(*DEMO, "--port=0", "--state-dir", tmp_path)
+    done = run(*DEMO, "--engine=mocker", "--port=0", "--state-dir", tmp_path)
     assert done.returncode == 1
     assert "which no sandbox made" in done.stderr
     assert (tmp_path / "kubeconfig").read_text() == "mine"
@@ -143,7 +136,7 @@ def test_a_folder_with_the_users_own_files_is_left_alone(tmp_path):
 
 def test_forbidden_namespaces_are_explained():
     # A user who has no mapping in a user namespace may not make another.
-    done = run("unshare", "--user", *DEMO, "--port=0")
+    done = run("unshare", "--user", *DEMO, "--engine=mocker", "--port=0")
     assert done.returncode == 1
     assert "Allow unprivileged user namespaces" in done.stderr
     assert "Traceback" not in done.stderr

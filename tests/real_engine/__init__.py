@@ -1,0 +1,1 @@
+"""Real vLLM and NIXL on the CPU, under the operator."""
