@@ -10,7 +10,7 @@ from tandem.sandbox.chat import chat
 from tandem.sandbox.waiting import wait_until
 from tests.engines import hub
 from tests.engines.specs import EXAMPLES
-from tests.integration.serving import MODEL, edit, manifest, serve, workers
+from tests.integration.serving import MODEL, bound_claim, edit, manifest, serve, workers
 
 
 def test_the_api_server_accepts_the_workloads_of_every_example(sandbox, plain_ns):
@@ -45,13 +45,7 @@ def test_a_two_node_replica_serves_from_its_leader_and_leaves_in_order(ns):
 
 
 def test_a_failed_download_stalls_with_its_reason_and_workers_wait_for_the_weights(sandbox, ns):
-    storage = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
-    claim = {"claimRef": {"namespace": ns.name, "name": "models"}, "hostPath": {"path": "/models"}}
-    volume = {"metadata": {"name": ns.name}, "spec": storage | claim | {"capacity": {"storage": "1Gi"}}}
-    ns.apply({"apiVersion": "v1", "kind": "PersistentVolume", **volume})
-    wish = storage | {"volumeName": ns.name, "resources": {"requests": {"storage": "1Gi"}}}
-    ns.apply({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "models"}, "spec": wish})
-    wait_until(lambda: ns.get("pvc", "models")["status"]["phase"] == "Bound", "the claim to be bound", timeout=30)
+    bound_claim(ns, "models")
 
     def model(token):
         settings = {"HF_ENDPOINT": server.url, "HF_TOKEN": token, "HF_HUB_OFFLINE": "0"}

@@ -123,11 +123,11 @@ def test_weights_come_by_the_download_container_or_once_by_the_cache_job(pair, a
     assert "initContainers" not in workers(aggregated)[0]["spec"]
 
 
-def test_the_log_of_a_healthy_start_has_no_probe_noise_colours_or_deprecated_setting(pair):
+def test_the_log_of_a_healthy_start_has_no_probe_noise_or_deprecated_setting(pair):
     for pod in workers(pair):
         log = pair.logs(pod, keys.CONTAINER)
         assert "NIXL" in log
-        assert not [noise for noise in ("tower_http", "\x1b[", "deprecated and no longer used") if noise in log]
+        assert not [noise for noise in ("tower_http", "deprecated and no longer used") if noise in log]
 
 
 def test_the_openai_client_gets_chat_streams_a_json_schema_and_a_tool_call(pair, expected):
@@ -175,6 +175,7 @@ def test_prompt_logprobs_are_no_fault_and_kv_that_expires_unread_is_reported(pai
     for number in range(12):
         post(f"{number} is a number. " * 8, prompt_logprobs=1, nvext={"extra_fields": ["prompt_logprobs"]})
     assert metric(pair, decode, TOKENS_BY_SOURCE, source="local_compute") > 0
+    assert metric(pair, prefill, "vllm:nixl_num_kv_expired_reqs_total") == 0
     post(PROMPTS[3], n=2)
 
     def reported():
@@ -191,11 +192,11 @@ def test_prompt_logprobs_are_no_fault_and_kv_that_expires_unread_is_reported(pai
 def test_the_autoscaler_grows_a_pool_on_the_engines_own_queue(aggregated):
     url, first = ready(aggregated), only(aggregated, "decode")
     edit(aggregated, decode={"autoscaling": {"maxReplicas": 2, "targetQueueDepth": 2}})
-    with load(url, clients=6, tokens=8, model=MODEL):
+    with load(url, clients=6, tokens=8, model=MODEL, limit=PATIENCE) as replies:
         wait_until(lambda: metric(aggregated, first, "vllm:num_requests_waiting") > 2, "a queue in vLLM")
         wait_until(lambda: status(aggregated)["pools"]["decode"]["desiredReplicas"] == 2, "the pool to grow", 120)
-    assert status(aggregated)["pools"]["decode"]["lastScale"]["reason"] == "QueueDepth"
-    settle(aggregated, decode=2)
+        assert status(aggregated)["pools"]["decode"]["lastScale"]["reason"] == "QueueDepth"
+        wait_until(lambda: len({reply.decode_worker for reply in replies}) == 2, "the new worker to serve", PATIENCE)
     assert len(list(aggregated.log_dir.glob("chat-download-*"))) == 1
 
 

@@ -11,8 +11,10 @@ from tandem.api.problems import Refusal
 from tandem.sandbox.cache import cached
 from tandem.sandbox.cluster import Sandbox
 from tandem.sandbox.errors import SandboxError
+from tandem.sandbox.preflight import stage_on_cpu
 from tandem.sandbox.proxy import pick_endpoint
 from tandem.sandbox.staging import EXAMPLE, stage
+from tandem.sizing.facts import from_config
 
 
 @pytest.fixture(autouse=True)
@@ -72,6 +74,62 @@ def test_nodes_have_room_for_the_largest_pool_and_a_rollout():
     assert [(node.gpus, node.product) for node in staged.nodes] == [(4, "gb200")] * 8
     assert staged.left_out == ["spec.decode.extraArgs"]
     assert staged.spec["engine"] == {"name": "mocker"}
+
+
+def facts_of(**changed):
+    small = {"model_type": "llama", "num_hidden_layers": 30, "hidden_size": 576, "num_attention_heads": 9}
+    small |= {"num_key_value_heads": 3, "intermediate_size": 1536, "vocab_size": 49152, "max_position_embeddings": 8192}
+    return from_config(small | changed)
+
+
+def test_on_vllm_the_engines_settings_stay_and_what_needs_a_cluster_goes():
+    own, secret = {"name": "VLLM_LOGGING_LEVEL", "value": "DEBUG"}, {"name": "KEY", "valueFrom": {"secretKeyRef": {}}}
+    pod = {"nodeSelector": {"pool": "gpu"}, "containers": [{"name": "main", "env": [own, secret]}]}
+    model = {"name": "a/b", "speculative": {"method": "ngram"}, "toolCallParser": "hermes"}
+    kept = {"model": model, "kvCache": {"blockSize": 32}, "prefill": {}, "decode": {"extraArgs": ["--seed=1"]}}
+    staged = stage(kept | {"workers": {"podTemplate": {"spec": pod}}, "kvTransfer": {"transport": "RDMA"}}, facts_of())
+    assert staged.left_out == ["spec.kvTransfer.transport", "spec.workers.podTemplate.spec"]
+    assert staged.spec == kept | {
+        "engine": {"name": "vllm"},
+        "kvTransfer": {"transport": "TCP"},
+        "workers": {"podTemplate": {"spec": {"containers": [{"name": "main", "env": [own]}]}}},
+    }
+
+
+def test_another_engines_flags_do_not_reach_vllm():
+    staged = stage(
+        {"model": {"name": "a/b"}, "engine": {"name": "sglang", "extraArgs": ["--x"]}, "decode": {}}, facts_of()
+    )
+    assert (staged.spec["engine"], staged.left_out) == ({"name": "vllm"}, ["spec.engine.extraArgs"])
+
+
+@pytest.mark.parametrize(
+    ("config", "spec", "said"),
+    [
+        ({"num_experts": 8, "num_experts_per_tok": 2}, {}, "model.name: .* has experts"),
+        ({"sliding_window": 512}, {}, "model.name: .* sliding-window"),
+        ({"quantization_config": {"quant_method": "awq"}}, {}, "model.name: .* quantized weights"),
+        ({"vision_config": {"depth": 2, "hidden_size": 64}}, {}, "model.name: .* vision encoder"),
+        ({"intermediate_size": 300_000}, {}, r"model.name: .* about \d+ GiB of memory, and 16 are free"),
+        ({}, {"decode": {"replicas": 12}}, "model.name: .* fewer replicas"),
+        ({"max_position_embeddings": 131072}, {}, r"model.maxContextLength: .* holds \d+ tokens"),
+        ({}, {"kvCache": {"dtype": "fp8"}}, "kvCache.dtype: the CPU has no kernels for fp8"),
+        ({}, {"decode": {"extraArgs": ["--kv_cache_dtype=fp8"]}}, "decode.extraArgs: .* --kv-cache-dtype fp8"),
+        ({}, {"model": {"name": "a/b", "speculative": {"method": "mtp"}}}, "method: on the CPU only ngram"),
+        ({}, {"decode": {"parallelism": {"pipeline": 2}}}, "decode.parallelism: on the CPU"),
+    ],
+)
+def test_what_the_cpu_cannot_run_is_named(config, spec, said):
+    with pytest.raises(Refusal, match=said):
+        stage({"model": {"name": "a/b"}, "decode": {}} | spec, facts_of(**config), memory=16 * 2**30)
+
+
+def test_a_known_giant_is_refused_without_asking_the_hub(monkeypatch):
+    monkeypatch.setenv("HF_ENDPOINT", "no hub")
+    with pytest.raises(Refusal, match="experts, latent attention"):
+        stage_on_cpu({"model": {"name": "deepseek-ai/DeepSeek-R1"}, "decode": {}})
+    with pytest.raises(Refusal, match="Cannot read the model's config"):
+        stage_on_cpu({"model": {"name": "/no/such/folder"}, "decode": {}})
 
 
 def test_a_manifest_too_large_for_one_machine_is_refused():
