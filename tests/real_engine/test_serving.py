@@ -198,6 +198,7 @@ def test_the_autoscaler_grows_a_pool_on_the_engines_own_queue(aggregated):
         assert status(aggregated)["pools"]["decode"]["lastScale"]["reason"] == "QueueDepth"
         wait_until(lambda: len({reply.decode_worker for reply in replies}) == 2, "the new worker to serve", PATIENCE)
     assert len(list(aggregated.log_dir.glob("chat-download-*"))) == 1
+    edit(aggregated, decode={"autoscaling": None})
 
 
 def test_a_killed_decode_worker_and_a_decode_scale_down_lose_no_stream(pair):
