@@ -13,9 +13,8 @@ from tandem.cli.output import as_yaml
 from tandem.cli.reader import blame, read_manifests
 from tandem.engines import parsers
 from tandem.manifests import records, services, weights
-from tandem.plan.children import desired_children
-from tandem.plan.decisions import decide
 from tandem.plan.observed import Child, Job, summarise
+from tandem.plan.reconcile_plan import plan
 from tandem.plan.snapshot import Snapshot
 from tandem.revision import freeze
 
@@ -28,8 +27,8 @@ def render(deployment: InferenceDeployment, config: Json | None = None) -> tuple
     seen: list[Child] = [summarise(records.build_controller_revision(owner, revision, 1))]
     if revision.download:
         seen.append(Job(kind="Job", name=weights.build_job(owner, revision)["metadata"]["name"], succeeded=True))
-    snapshot = Snapshot(deployment, Status(), seen, site, now=0.0, requested=revision.name)
-    wanted = desired_children(snapshot, decisions := decide(snapshot))
+    result = plan(Snapshot(deployment, Status(), seen, site, now=0.0, requested=revision.name))
+    wanted, decisions = result.children, result.decisions
     if wanted.refusals:
         raise wanted.refusals[0]
     if decisions.stalled:

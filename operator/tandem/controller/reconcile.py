@@ -1,4 +1,4 @@
-"""One pass over one deployment: observe, decide, store the decision, apply, prune, write status."""
+"""One pass over one deployment: observe, plan, store the decisions, apply, prune, write status."""
 
 import asyncio
 import random
@@ -25,10 +25,10 @@ from tandem.dataplane import http
 from tandem.dataplane.dcgm import GpuSource
 from tandem.manifests import records
 from tandem.plan import children, events, requeue
-from tandem.plan.decisions import Decisions, claims_to_check, decide
-from tandem.plan.observed import Pod, StoredRevision, summarise
+from tandem.plan.observed import StoredRevision, summarise
+from tandem.plan.reconcile_plan import ReconcilePlan, plan
 from tandem.plan.snapshot import Snapshot
-from tandem.plan.status import build_status, durable_decisions, unreadable_spec_status
+from tandem.plan.status import durable_decisions, unreadable_spec_status
 from tandem.revision.freeze import revision_name
 
 _FIRST_TO_GO = {"metadata": {"annotations": {"controller.kubernetes.io/pod-deletion-cost": "-1"}}}
@@ -83,41 +83,27 @@ class Reconciler:
             await self._store(key, stored, unreadable_spec_status(stored, body, error, self._clock()), state)
             return None
 
-        snapshot = await self._observe(key, deployment, stored, state)
-        decisions = decide(snapshot)
-        if _raises_under_budget(snapshot, decisions):
-            snapshot = await self._with_live_pods(snapshot)
-            decisions = decide(snapshot)
-        if missing := await missing_claims(self._cluster, key[0], claims_to_check(snapshot, decisions)):
-            snapshot = replace(snapshot, missing_claims=missing)
-            decisions = decide(snapshot)
-        wanted = children.desired_children(snapshot, decisions)
-        status = build_status(snapshot, decisions, wanted.router_stamp, [*wanted.refusals, *state.rejected])
+        result = await self._plan(await self._observe(key, deployment, stored, state))
+        snapshot, status = result.snapshot, result.status(state.rejected)
 
         if not deployment.spec.paused:
             # A first pass decides nothing that the next could not work out again, which saves a write.
             if stored.pools and durable_decisions(status, snapshot.spec) != durable_decisions(stored, snapshot.spec):
                 stored = await self._store(key, stored, status, state)
-            rejected = await self._act(key, snapshot, decisions, wanted)
+            rejected = await self._act(key, result)
             if list(map(str, rejected)) != list(map(str, state.rejected)):
                 state.rejected = rejected
-                status = build_status(snapshot, decisions, wanted.router_stamp, [*wanted.refusals, *rejected])
-        if (
-            snapshot.stored_revisions
-            and not (stored.conditions or state.stored_revisions)
-            and self._cluster.edits_waiting()
-        ):
+                status = result.status(rejected)
+        first_status = snapshot.stored_revisions and not (stored.conditions or state.stored_revisions)
+        if first_status and self._cluster.edits_waiting():
             self._cluster.enqueue(key)  # In a burst of new deployments, the others' children go before a first status.
         else:
             await self._store(key, stored, status, state)
 
-        state.prober.follow(snapshot, decisions, status)
+        state.prober.follow(snapshot, result.decisions, status)
         state.stored_revisions = [snapshot.stored_revisions[name] for name in snapshot.revisions]
         _measure(state.reported, snapshot, status)
-        delay = requeue.requeue_after(
-            snapshot, decisions, refused=bool(snapshot.refusal or wanted.refusals or state.rejected)
-        )
-        return delay * random.uniform(0.8, 1.0)
+        return result.requeue_after(state.rejected) * random.uniform(0.8, 1.0)
 
     async def _observe(
         self, key: Key, deployment: InferenceDeployment, stored: Status, state: _DeploymentState
@@ -136,7 +122,7 @@ class Reconciler:
             probes=state.prober.results(),
             serves=self._cluster.serves,
         )
-        if snapshot.requested not in snapshot.stored_revisions and not deployment.spec.paused:
+        if snapshot.needs_revision:
             snapshot = await self._freeze(key, snapshot, state)
         if await state.prober.ask_routers(snapshot):
             snapshot = replace(snapshot, probes=state.prober.results())
@@ -146,10 +132,8 @@ class Reconciler:
         inputs = (snapshot.requested, snapshot.owner.generation, snapshot.nodes)
         if state.refused and state.refused[0] == inputs and snapshot.now < state.refused[1]:
             return replace(snapshot, refusal=state.refused[2])
-        failed = snapshot.status.rollout and snapshot.status.rollout.failure
-        previous = snapshot.revisions.get((snapshot.status.current_revision if failed else snapshot.update) or "")
         try:
-            revision = await self._resolver.freeze(snapshot.deployment, previous)
+            revision = await self._resolver.freeze(snapshot.deployment, snapshot.previous_revision)
         except Refusal as refusal:
             state.refused = (inputs, self._clock() + requeue.REFUSED / 2, refusal)
             return replace(snapshot, refusal=refusal)
@@ -160,15 +144,18 @@ class Reconciler:
         created = [child for child in self._cluster.children(key) if child.name == record["metadata"]["name"]]
         return replace(snapshot, children=[*snapshot.children, *created], refusal=next(iter(rejected), None))
 
-    async def _with_live_pods(self, snapshot: Snapshot) -> Snapshot:
-        selector = f"{keys.MANAGED_BY_LABEL}={keys.MANAGER},{keys.DEPLOYMENT_LABEL}={snapshot.owner.name}"
-        pods = await self._cluster.list("v1", "Pod", snapshot.owner.namespace, selector)
-        others = [child for child in snapshot.children if not isinstance(child, Pod)]
-        return replace(snapshot, children=[*others, *(summarise(pod | {"kind": "Pod"}) for pod in pods)])
+    async def _plan(self, snapshot: Snapshot) -> ReconcilePlan:
+        result, owner = plan(snapshot), snapshot.owner
+        if result.needs_live_pods:
+            selector = f"{keys.MANAGED_BY_LABEL}={keys.MANAGER},{keys.DEPLOYMENT_LABEL}={owner.name}"
+            pods = await self._cluster.list("v1", "Pod", owner.namespace, selector)
+            result = plan(snapshot.with_pods(summarise(pod | {"kind": "Pod"}) for pod in pods))
+        if missing := await missing_claims(self._cluster, owner.namespace, result.claims_to_check):
+            result = plan(replace(result.snapshot, missing_claims=missing))
+        return result
 
-    async def _act(
-        self, key: Key, snapshot: Snapshot, decisions: Decisions, wanted: children.DesiredChildren
-    ) -> list[Refusal]:
+    async def _act(self, key: Key, result: ReconcilePlan) -> list[Refusal]:
+        snapshot, decisions, wanted = result.snapshot, result.decisions, result.children
         if not wanted.objects:
             return []
         for name in children.pods_to_reclaim(snapshot, decisions):
@@ -212,14 +199,6 @@ class Reconciler:
             for pod in pods
             if (ip := pod.get("status", {}).get("podIP"))
         }
-
-
-def _raises_under_budget(snapshot: Snapshot, decisions: Decisions) -> bool:
-    return snapshot.spec.gpu.budget is not None and any(
-        count > snapshot.members[name, role].asked
-        for name, counts in decisions.counts.items()
-        for role, count in counts.items()
-    )
 
 
 def _measure(reported: DeploymentMetrics, snapshot: Snapshot, status: Status) -> None:

@@ -182,19 +182,6 @@ def _paused(snapshot: Snapshot) -> Decisions:
     )
 
 
-def claims_to_check(snapshot: Snapshot, decisions: Decisions) -> list[str]:
-    """The claims of the pods for which this pass begins to free old replicas.
-
-    Under a full budget those pods do not exist yet, so the scheduler cannot have said that a claim is missing.
-    """
-    stored, reclaim = (record and record.freeing for record in (snapshot.status.rollout, decisions.rollout))
-    if not (decisions.goal and reclaim and reclaim.before) or (stored and stored.before == reclaim.before):
-        return []
-    pods = [template["spec"] for template in snapshot.revisions[decisions.goal].templates.values()]
-    claims = [volume.get("persistentVolumeClaim", {}) for pod in pods for volume in pod.get("volumes", ())]
-    return sorted({claim["claimName"] for claim in claims if "claimName" in claim})
-
-
 def decide(snapshot: Snapshot) -> Decisions:
     if snapshot.spec.paused:
         return _paused(snapshot)

@@ -1,8 +1,8 @@
 """Everything that one pass knows about one deployment, and ways to look at it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -95,6 +95,21 @@ class Snapshot:
         """The revision of the latest spec that was accepted."""
         known = (self.requested, self.status.update_revision, *reversed(self.stored_revisions))
         return next((name for name in known if name in self.stored_revisions), None)
+
+    @property
+    def needs_revision(self) -> bool:
+        """The spec has yet to be frozen."""
+        return self.requested not in self.stored_revisions and not self.spec.paused
+
+    @property
+    def previous_revision(self) -> Revision | None:
+        """The one that resolved values carry over from: the latest, or the last good one if the latest has failed."""
+        failed = self.status.rollout and self.status.rollout.failure
+        return self.revisions.get((self.status.current_revision if failed else self.update) or "")
+
+    def with_pods(self, pods: Iterable[Child]) -> "Snapshot":
+        """The same, with `pods` in place of those from the cache."""
+        return replace(self, children=[*(child for child in self.children if not isinstance(child, Pod)), *pods])
 
     @cached_property
     def _workers(self) -> dict[PoolKey, list[Child]]:

@@ -8,9 +8,8 @@ import pytest
 from tandem.api.resource import InferenceDeployment
 from tandem.api.site import DEFAULT_IMAGES, Site
 from tandem.api.status import Status
-from tandem.plan.children import desired_children
-from tandem.plan.decisions import decide
 from tandem.plan.observed import summarise
+from tandem.plan.reconcile_plan import plan
 from tandem.plan.snapshot import Snapshot
 from tandem.revision.freeze import revision_name
 
@@ -42,7 +41,7 @@ def test_the_spec_keeps_its_revision_and_the_workers_their_pods_under_new_defaul
 
     site = Site(images=dict.fromkeys(DEFAULT_IMAGES, "newer"))
     snapshot = Snapshot(deployment, status, [*map(summarise, stored["revisions"])], site, 0.0, status.update_revision)
-    made = {child["metadata"]["name"]: child for child in desired_children(snapshot, decide(snapshot)).objects}
+    made = {child["metadata"]["name"]: child for child in plan(snapshot).children.objects}
     frozen = {record["data"]["name"]: record["data"]["templates"] for record in stored["revisions"]}
     name = status.update_revision
     assert made[f"chat-prefill-{name}"]["spec"]["template"] == frozen[name]["prefill"]

@@ -18,10 +18,9 @@ from tandem.api.status import Failure, Status
 from tandem.autoscaling.policy import Recommendation
 from tandem.manifests import names, records
 from tandem.plan import children, events
-from tandem.plan.decisions import claims_to_check, decide
 from tandem.plan.observed import Diagnosis, Pod, StoredRevision, Workload, summarise
+from tandem.plan.reconcile_plan import plan
 from tandem.plan.snapshot import CanaryResult, ProbeResults, Snapshot
-from tandem.plan.status import build_status
 from tandem.revision import freeze
 from tandem.rollout.node_fit import could_run
 
@@ -70,6 +69,8 @@ class VirtualCluster:
         self.objects, self.bodies, self.running, self.events = {}, {}, {}, []
         self.recommendations, self.idle, self.demand, self.transfer = {}, False, False, None
         self.claims = set()
+        self.uncached = set()
+        """Pods that the operator's cache misses, by name."""
         self.others = {}
         """GPUs that other tenants hold, by node."""
         self.dead, self.listening_since = set(), 0.0
@@ -160,7 +161,7 @@ class VirtualCluster:
             canaries=canaries,
             transfer=self.transfer,
         )
-        seen = [*self.objects.values(), *(run.pod for run in self.running.values())]
+        seen = [*self.objects.values(), *(run.pod for name, run in self.running.items() if name not in self.uncached)]
         requested = freeze.revision_name(deployment)
         return Snapshot(
             deployment, self.status, seen, self.site, self.now, requested, nodes=self.nodes, probes=probes, **known
@@ -169,27 +170,24 @@ class VirtualCluster:
     def reconcile(self, dies_after=None):
         """One pass. With `dies_after`, the operator is killed once it has made that many writes."""
         snapshot = self.snapshot()
-        if snapshot.requested not in snapshot.stored_revisions and not snapshot.spec.paused:
+        if snapshot.needs_revision:
             try:
-                failed = self.status.rollout and self.status.rollout.failure
-                previous = snapshot.revisions.get(self.status.current_revision if failed else snapshot.update)
-                revision = freeze.freeze(snapshot.deployment, freeze.Lookups(nodes=self.nodes), snapshot.site, previous)
+                lookups = freeze.Lookups(nodes=self.nodes)
+                revision = freeze.freeze(snapshot.deployment, lookups, snapshot.site, snapshot.previous_revision)
                 self._apply(records.build_controller_revision(snapshot.owner, revision, next(self._ids)))
                 snapshot = self.snapshot()
             except Refusal as refusal:
                 snapshot = self.snapshot(refusal=refusal)
-        decisions = decide(snapshot)
-        if missing := [name for name in claims_to_check(snapshot, decisions) if name not in self.claims]:
-            snapshot = replace(snapshot, missing_claims=missing)
-            decisions = decide(snapshot)
-        wanted = children.desired_children(snapshot, decisions)
-        status = Status.model_validate(
-            build_status(snapshot, decisions, wanted.router_stamp, wanted.refusals).to_json()
-        )
+        result = plan(snapshot)
+        if result.needs_live_pods:
+            result = plan(snapshot.with_pods(run.pod for run in self.running.values()))
+        if missing := [name for name in result.claims_to_check if name not in self.claims]:
+            result = plan(replace(result.snapshot, missing_claims=missing))
+        wanted, status = result.children, Status.model_validate(result.status().to_json())
 
         steps = [lambda: self._store(status)]
         if not snapshot.spec.paused and wanted.objects:
-            self._first_to_go.update(children.pods_to_reclaim(snapshot, decisions))
+            self._first_to_go.update(children.pods_to_reclaim(result.snapshot, result.decisions))
             steps += [lambda child=child: self._apply(child) for child in wanted.objects]
             keep = {(child["kind"], child["metadata"]["name"]) for child in wanted.objects}
             steps += [
