@@ -10,7 +10,7 @@ from tandem.api.site import Node
 from tandem.controller.cache import Cache
 from tandem.controller.events import Events
 from tandem.controller.sync import APPLY_PARAMS, Sync
-from tandem.controller.workqueue import Pass, Priority, WorkQueue
+from tandem.controller.workqueue import Pass, Priority, Result, WorkQueue
 from tandem.kube import kinds
 from tandem.kube.client import APPLY, JSON_PATCH, MERGE, Api, ApiError, Conflict
 from tandem.kube.kinds import Key, Kind
@@ -34,7 +34,7 @@ class Cluster:
         self._events = events
         self._serves = serves
 
-    async def run_pass(self, reconcile: Pass, key: Key) -> float | None:
+    async def run_pass(self, reconcile: Pass, key: Key) -> Result:
         _READ.set({})
         return await reconcile(key)
 

@@ -18,8 +18,9 @@ from tandem.dataplane.dcgm import GpuSource
 from tandem.dataplane.http import Http
 from tandem.dataplane.transfer import TransferWatch
 from tandem.manifests import names, workloads
+from tandem.plan.conditions import ConditionState
 from tandem.plan.decisions import Decisions
-from tandem.plan.snapshot import CanaryResult, ProbeResults, Snapshot
+from tandem.plan.snapshot import Attempt, CanaryResult, ProbeResults, Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ _CANARY_PAUSE = 3.0
 
 @dataclass(frozen=True)
 class _Canary:
-    key: tuple[str, str]
+    key: Attempt
     router: str
     namespace: str
     served_name: str
@@ -75,8 +76,8 @@ class Prober:
         self._recommendations: Mapping[str, Recommendation] = {}
         self._quiet_since: float | None = None
         self._idle = self._demand = False
-        self._canaries: dict[tuple[str, str], CanaryResult] = {}
-        self._transfer: tuple[str, str, str] | None = None
+        self._canaries: dict[Attempt, CanaryResult] = {}
+        self._transfer: ConditionState | None = None
 
         self._targets = Targets("", {}, (), {})
         self._paired: list[Worker] = []
@@ -198,7 +199,7 @@ class Prober:
 
     async def _check_transfers(self) -> None:
         health = await self._transfers.check(self._paired)
-        before, self._transfer = self._transfer, (health.status, health.reason, health.message)
+        before, self._transfer = self._transfer, health
         if self._transfer != before:
             self._wake()
 
@@ -242,7 +243,7 @@ def _canary_of(snapshot: Snapshot, decisions: Decisions) -> _Canary | None:
     if router is None:
         return None
     return _Canary(
-        key=(revision.name, decisions.rollout.attempt),
+        key=Attempt(revision.name, decisions.rollout.attempt),
         router=router.ip,
         namespace=f"{names.dynamo_namespace(snapshot.owner.name)}-{revision.name}",
         served_name=revision.served_name,

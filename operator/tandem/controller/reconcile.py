@@ -21,6 +21,7 @@ from tandem.controller.lookups import RevisionResolver, missing_claims
 from tandem.controller.options import Options
 from tandem.controller.pool_metrics import DeploymentMetrics, PoolMetrics
 from tandem.controller.prober import Prober
+from tandem.controller.workqueue import Result
 from tandem.dataplane import http
 from tandem.dataplane.dcgm import GpuSource
 from tandem.manifests import records
@@ -34,6 +35,15 @@ from tandem.revision.freeze import revision_name
 _FIRST_TO_GO = {"metadata": {"annotations": {"controller.kubernetes.io/pod-deletion-cost": "-1"}}}
 
 
+@dataclass(frozen=True)
+class _CachedRefusal:
+    """For which inputs, and until when, a refusal stands without asking the hub again."""
+
+    inputs: object
+    until: float
+    refusal: Refusal
+
+
 @dataclass
 class _DeploymentState:
     """What is kept between passes. Losing it costs a few requests and changes no decision."""
@@ -42,8 +52,7 @@ class _DeploymentState:
     prober: Prober
     reported: DeploymentMetrics = field(default_factory=DeploymentMetrics)
     stored_revisions: list[StoredRevision] = field(default_factory=list)
-    refused: tuple[object, float, Refusal] | None = None
-    """For which inputs, and until when, a refusal stands without asking the hub again."""
+    refused: _CachedRefusal | None = None
     rejected: list[Refusal] = field(default_factory=list)
 
 
@@ -70,18 +79,18 @@ class Reconciler:
         await self._http.aclose()
         await self._resolver.aclose()
 
-    async def reconcile(self, key: Key) -> float | None:
+    async def reconcile(self, key: Key) -> Result:
         body = self._cluster.deployment(key)
         if body is None or "deletionTimestamp" in body["metadata"]:
             self._forget(key)
-            return None
+            return Result()
         state = self._remember(key, body["metadata"]["uid"])
         stored = Status.model_validate(body.get("status") or {})
         try:
             deployment = InferenceDeployment.model_validate(body)
         except ValidationError as error:
             await self._store(key, stored, unreadable_spec_status(stored, body, error, self._clock()), state)
-            return None
+            return Result()
 
         result = await self._plan(await self._observe(key, deployment, stored, state))
         snapshot, status = result.snapshot, result.status(state.rejected)
@@ -103,7 +112,7 @@ class Reconciler:
         state.prober.follow(snapshot, result.decisions, status)
         state.stored_revisions = [snapshot.stored_revisions[name] for name in snapshot.revisions]
         _measure(state.reported, snapshot, status)
-        return result.requeue_after(state.rejected) * random.uniform(0.8, 1.0)
+        return Result(requeue_after=result.requeue_after(state.rejected) * random.uniform(0.8, 1.0))
 
     async def _observe(
         self, key: Key, deployment: InferenceDeployment, stored: Status, state: _DeploymentState
@@ -130,12 +139,12 @@ class Reconciler:
 
     async def _freeze(self, key: Key, snapshot: Snapshot, state: _DeploymentState) -> Snapshot:
         inputs = (snapshot.requested, snapshot.owner.generation, snapshot.nodes)
-        if state.refused and state.refused[0] == inputs and snapshot.now < state.refused[1]:
-            return replace(snapshot, refusal=state.refused[2])
+        if state.refused and state.refused.inputs == inputs and snapshot.now < state.refused.until:
+            return replace(snapshot, refusal=state.refused.refusal)
         try:
             revision = await self._resolver.freeze(snapshot.deployment, snapshot.previous_revision)
         except Refusal as refusal:
-            state.refused = (inputs, self._clock() + requeue.REFUSED / 2, refusal)
+            state.refused = _CachedRefusal(inputs, self._clock() + requeue.REFUSED / 2, refusal)
             return replace(snapshot, refusal=refusal)
         sequence = 1 + max((frozen.sequence for frozen in snapshot.stored_revisions.values()), default=0)
         record = records.build_controller_revision(snapshot.owner, revision, sequence)

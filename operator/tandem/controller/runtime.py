@@ -18,7 +18,7 @@ from tandem.controller.lease import Lease
 from tandem.controller.metrics import count_request
 from tandem.controller.options import Options
 from tandem.controller.watches import Watches
-from tandem.controller.workqueue import WorkQueue
+from tandem.controller.workqueue import Result, WorkQueue
 from tandem.kube.client import Api, ApiError
 from tandem.kube.kinds import Key
 
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 class Reconciling(Protocol):
-    async def reconcile(self, key: Key) -> float | None: ...
+    async def reconcile(self, key: Key) -> Result: ...
     async def run(self) -> None: ...
     async def aclose(self) -> None: ...
 
@@ -116,11 +116,11 @@ class Runtime:
             passes = self._queue.run(partial(self._pass, reconciler), self._watches.synced)
             await _race(passes, reconciler.run(), self._events.run())
 
-    async def _pass(self, reconciler: Reconciling, key: Key) -> float | None:
+    async def _pass(self, reconciler: Reconciling, key: Key) -> Result:
         # The cache of a namespace that we may not watch is stale. Regaining it brings a pass.
         if self._watches.serves_namespace(key[0]):
             return await self._cluster.run_pass(reconciler.reconcile, key)
-        return None
+        return Result()
 
     async def _catch_up(self) -> None:
         """Whatever cost us the Lease may have held up the watches too."""

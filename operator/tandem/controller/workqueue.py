@@ -6,6 +6,7 @@ import random
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from enum import IntEnum
 
 from tandem.controller import metrics
@@ -15,7 +16,16 @@ from tandem.kube.kinds import Key
 
 log = logging.getLogger(__name__)
 
-Pass = Callable[[Key], Awaitable[float | None]]
+
+@dataclass(frozen=True)
+class Result:
+    """How a pass ended, if it raised nothing."""
+
+    requeue_after: float | None = None
+    """Seconds until the next pass. None: not before something changes."""
+
+
+Pass = Callable[[Key], Awaitable[Result]]
 _FIRST_BACKOFF = 0.25
 _MAX_BACKOFF = 120
 _PASS_TIMEOUT = 600
@@ -108,7 +118,7 @@ class WorkQueue:
         try:
             with metrics.RECONCILE_SECONDS.time():
                 async with asyncio.timeout(_PASS_TIMEOUT):
-                    delay = await reconcile(key)
+                    result = await reconcile(key)
         except Conflict as conflict:
             metrics.RECONCILES.labels("conflict").inc()
             log.debug("The pass is run again: %s", conflict)
@@ -125,8 +135,8 @@ class WorkQueue:
         else:
             metrics.RECONCILES.labels("success").inc()
             self._failures.pop(key, None)
-            if delay is not None:
-                self.add_after(key, delay)
+            if result.requeue_after is not None:
+                self.add_after(key, result.requeue_after)
 
     def _backoff(self, key: Key) -> float:
         failures = self._failures.get(key, 0)

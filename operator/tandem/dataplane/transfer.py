@@ -1,8 +1,6 @@
 """The KVTransferHealthy condition. No message holds a count, so status is written only when the verdict changes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
 
 from tandem.api.keys import PREFILL
 from tandem.dataplane import transfer_counters
@@ -10,6 +8,7 @@ from tandem.dataplane.http import Http
 from tandem.dataplane.prefill import PrefillWatch
 from tandem.dataplane.transfer_counters import TransferCounters
 from tandem.dataplane.workers import Worker
+from tandem.plan.conditions import ConditionState
 
 FAULTS = {
     "TransfersFailing": "reports failed KV transfers. Read its log, and check spec.kvTransfer and the network "
@@ -29,13 +28,6 @@ _SOME_EXPIRED = (
 _PROOF = 10
 """Clean transfers that clear a fault. Each relapse asks for four times as many, so a flaky link stays False."""
 _MAX_PROOF = 10_000
-
-
-@dataclass(frozen=True)
-class Health:
-    status: Literal["True", "False", "Unknown"]
-    reason: str
-    message: str
 
 
 class _Record:
@@ -83,7 +75,7 @@ class TransferWatch:
         self._prefill = PrefillWatch()
         self._named = ""
 
-    async def check(self, workers: Sequence[Worker]) -> Health:
+    async def check(self, workers: Sequence[Worker]) -> ConditionState:
         prefill = [worker for worker in workers if (worker.role, worker.engine) == (PREFILL, "vllm") and worker.serves]
         decode = [worker for worker in workers if worker.role != PREFILL]
         found = await transfer_counters.gather(self._http, [*prefill, *decode])
@@ -96,18 +88,18 @@ class TransferWatch:
             records[pod] = records[pod].update(found[pod], offered) if pod in records else _Record(found[pod], offered)
         return self._health()
 
-    def _health(self) -> Health:
+    def _health(self) -> ConditionState:
         records = self._records
         if faulty := [pod for pod, record in records.items() if record.fault]:
             pod = self._name(faulty)
-            return Health("False", records[pod].fault, f"Decode worker {pod} {FAULTS[records[pod].fault]}")
+            return ConditionState("False", records[pod].fault, f"Decode worker {pod} {FAULTS[records[pod].fault]}")
         if expiring := self._prefill.expiring:
-            return Health("False", "KVExpiring", f"Prefill worker {self._name(expiring)} {_EXPIRING}")
+            return ConditionState("False", "KVExpiring", f"Prefill worker {self._name(expiring)} {_EXPIRING}")
         note = _SOME_EXPIRED if self._prefill.any_expired else ""
         if any(record.counts.transfers for record in records.values()):
-            return Health("True", "Transferring", f"Decode workers receive the KV cache from prefill.{note}")
+            return ConditionState("True", "Transferring", f"Decode workers receive the KV cache from prefill.{note}")
         unheard = "No decode worker has reported a KV transfer. Real engines do after a request; the mocker never does."
-        return Health("Unknown", "NoEvidence", unheard + note)
+        return ConditionState("Unknown", "NoEvidence", unheard + note)
 
     def _name(self, pods: list[str]) -> str:
         """The same pod for as long as possible, so that the message holds still."""

@@ -8,6 +8,7 @@ from tandem.api.status import Counts, Failure, GroupRestarts, PoolStatus, Rollou
 from tandem.api.units import epoch, seconds
 from tandem.manifests import names
 from tandem.plan import multinode, replica_targets, rollout_status, sleep
+from tandem.plan.conditions import Cause
 from tandem.plan.diagnosis import diagnose_claims, diagnose_download, diagnose_pods, diagnose_revision, with_cause
 from tandem.plan.observed import Job
 from tandem.plan.revision_state import revision_states
@@ -101,9 +102,9 @@ def _decide_counts(snapshot: Snapshot, decisions: Decisions, record: RolloutStat
     sleep_state = sleep.step(snapshot, rolled_out=goal == stable)
     stopped = None
     if snapshot.spec.suspend:
-        stopped = ("Suspended", "spec.suspend is true")
+        stopped = Cause("Suspended", "spec.suspend is true")
     elif sleep_state.phase == "Asleep":
-        stopped = ("Idle", f"no request for {snapshot.spec.idle_timeout}")
+        stopped = Cause("Idle", f"no request for {snapshot.spec.idle_timeout}")
     pools = replica_targets.decide_targets(
         snapshot, goal, held=_held_counts(snapshot, goal, record, states), stopped=stopped
     )

@@ -9,11 +9,11 @@ from tandem.api.status import PoolStatus, Scale
 from tandem.api.units import epoch, timestamp
 from tandem.autoscaling.gpu_budget import fit, is_recent
 from tandem.manifests import names
+from tandem.plan.conditions import Cause
 from tandem.plan.observed import PoolScale
 from tandem.plan.snapshot import Snapshot
 
-Cause = tuple[str, str]
-_FIXED = ("SpecChanged", "the spec sets this count")
+_FIXED = Cause("SpecChanged", "the spec sets this count")
 
 
 def last_count(pool: PoolStatus) -> int:
@@ -33,17 +33,17 @@ def _current_count(snapshot: Snapshot, role: str, gpus: int) -> int:
 def _requested_count(snapshot: Snapshot, role: str, pool: Pool, gpus: int) -> tuple[int, Cause]:
     least, most = pool.bounds
     before, current = snapshot.status.pools.get(role), _current_count(snapshot, role, gpus)
-    count, cause = current, ("Bounds", f"kept between {least} and {most} replicas")
+    count, cause = current, Cause("Bounds", f"kept between {least} and {most} replicas")
     if pool.autoscaling is None:
         return least, _FIXED
     if pool.autoscaling.mode == "External":
         scale = snapshot.named(PoolScale, names.pool_scale(snapshot.owner.name, role))
         if scale and scale.wanted is not None:
-            count, cause = scale.wanted, ("External", f"InferencePoolScale {scale.name} asks for {scale.wanted}")
+            count, cause = scale.wanted, Cause("External", f"InferencePoolScale {scale.name} asks for {scale.wanted}")
     elif before and before.gpus_per_replica != gpus:
-        cause = ("LayoutChanged", f"the same GPUs in replicas of {gpus}")
+        cause = Cause("LayoutChanged", f"the same GPUs in replicas of {gpus}")
     elif recommended := snapshot.probes.recommendations.get(role):
-        count, cause = recommended.replicas, (recommended.reason, recommended.message)
+        count, cause = recommended.replicas, Cause(recommended.reason, recommended.message)
     elif before:
         count = before.wanted_replicas or current
     return min(most, max(least, count)), cause
@@ -86,11 +86,11 @@ def decide_targets(
             wanted[role], causes[role] = 0, stopped
         elif pool is None or (held is not None and pool.autoscaling is None):
             wanted[role] = (held or {}).get(role) or current or 1
-            causes[role] = ("Held", f"revision {goal} keeps its size while the spec is not rolled out")
+            causes[role] = Cause("Held", f"revision {goal} keeps its size while the spec is not rolled out")
         else:
             wanted[role], causes[role] = _requested_count(snapshot, role, pool, gpus[role])
             if current == 0 and snapshot.status.sleep:
-                causes[role] = ("Woken", "the deployment is waking")
+                causes[role] = Cause("Woken", "the deployment is waking")
         floors[role] = pool.bounds[0] if pool else 1
 
     budget = snapshot.spec.gpu.budget

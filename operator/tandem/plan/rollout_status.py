@@ -9,7 +9,7 @@ from tandem.api.units import epoch, seconds, timestamp
 from tandem.plan import replica_targets
 from tandem.plan.diagnosis import diagnose_component, diagnose_pool, diagnose_revision, diagnose_routing
 from tandem.plan.observed import Pod
-from tandem.plan.snapshot import Snapshot
+from tandem.plan.snapshot import Attempt, Snapshot
 from tandem.rollout.state import RevisionState, RolloutStep
 
 CANARY_FAILED = "CanaryFailed"
@@ -62,7 +62,7 @@ def check_new_revision(
     snapshot: Snapshot, rollout: RolloutStatus, group_restarts: Mapping[str, GroupRestarts]
 ) -> RolloutStatus:
     """Takes in the canary's verdict, and fails a revision that cannot start."""
-    result = snapshot.probes.canaries.get((rollout.revision, rollout.attempt))
+    result = snapshot.probes.canaries.get(Attempt(rollout.revision, rollout.attempt))
     if result and result.failure:
         return fail(rollout, Failure(reason=CANARY_FAILED, message=result.failure.message))
     if result and rollout.canary_passed_time is None:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from tandem.api import keys
 from tandem.api.problems import Refusal
@@ -15,12 +15,20 @@ from tandem.api.spec import Spec
 from tandem.api.status import Failure, Status
 from tandem.autoscaling.policy import Recommendation
 from tandem.manifests import names
+from tandem.plan.conditions import ConditionState
 from tandem.plan.observed import Child, Pod, Service, StoredRevision, Workload
 from tandem.plan.replicas import PoolReplicas, pool_replicas
 
 C = TypeVar("C", bound=Child)
 PoolKey = tuple[str, str]
 """A revision and a role."""
+
+
+class Attempt(NamedTuple):
+    """One try at rolling out a revision."""
+
+    revision: str
+    attempt: str
 
 
 @dataclass(frozen=True)
@@ -43,10 +51,9 @@ class ProbeResults:
     """No request for `idleTimeout`."""
     demand: bool = False
     """The activator holds a request."""
-    canaries: Mapping[tuple[str, str], CanaryResult] = field(default_factory=dict)
-    """By revision and attempt."""
-    transfer: tuple[str, str, str] | None = None
-    """Status, reason and message of KVTransferHealthy."""
+    canaries: Mapping[Attempt, CanaryResult] = field(default_factory=dict)
+    transfer: ConditionState | None = None
+    """The KVTransferHealthy condition."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from tandem.api.units import timestamp
 from tandem.engines import parsers
 from tandem.manifests import names, network, services
 from tandem.plan import rollout_status
+from tandem.plan.conditions import Cause, ConditionState, Reason
 from tandem.plan.decisions import Decisions
 from tandem.plan.diagnosis import (
     diagnose_component,
@@ -26,9 +27,6 @@ from tandem.plan.observed import Route, Workload
 from tandem.plan.snapshot import Snapshot
 
 MAX_MESSAGE = 2000
-State = tuple[str, str, str]
-"""A condition's status, reason and message."""
-Why = tuple[str, str]
 
 
 def _stalled(snapshot: Snapshot, decisions: Decisions, refusals: Sequence[Refusal]) -> Failure | None:
@@ -55,13 +53,15 @@ def _replicas(snapshot: Snapshot, decisions: Decisions, goal: str) -> str:
     )
 
 
-def _routers_pending(snapshot: Snapshot, goal: str, stamp: str) -> Why | None:
+def _routers_pending(snapshot: Snapshot, goal: str, stamp: str) -> Cause | None:
     routers = snapshot.named(Workload, names.part(snapshot.owner.name, keys.ROUTER))
     ready = snapshot.ready_pods(keys.ROUTER)
     if not (routers and routers.complete and routers.stamp == stamp and len(ready) == routers.replicas):
-        return "RoutersNotReady", with_cause("the routers are starting", diagnose_component(snapshot, keys.ROUTER))
+        return Cause(
+            Reason.ROUTERS_NOT_READY, with_cause("the routers are starting", diagnose_component(snapshot, keys.ROUTER))
+        )
     cause = diagnose_routing(snapshot, goal)
-    return (cause.reason, cause.message) if cause else None
+    return Cause(cause.reason, cause.message) if cause else None
 
 
 def _wake_hangs(snapshot: Snapshot, decisions: Decisions) -> bool:
@@ -69,87 +69,102 @@ def _wake_hangs(snapshot: Snapshot, decisions: Decisions) -> bool:
     return decisions.sleep.phase == "Waking" and any(is_stuck(snapshot, pod) for pod in pods)
 
 
-def _pending(snapshot: Snapshot, decisions: Decisions, stamp: str) -> Why | None:
+def _pending(snapshot: Snapshot, decisions: Decisions, stamp: str) -> Cause | None:
     """What keeps the spec from being rolled out and routable."""
     goal, record = decisions.goal, decisions.rollout
     if goal is None or (snapshot.spec.paused and (goal != snapshot.requested or record)):
-        return "Pending", "the spec has not been rolled out"
+        return Cause(Reason.PENDING, "the spec has not been rolled out")
     if snapshot.spec.paused and snapshot.service_target is None:
-        return "Pending", "its Service is missing"
+        return Cause(Reason.PENDING, "its Service is missing")
     if snapshot.spec.paused and decisions.sleep.phase and not (snapshot.can_serve(goal) and snapshot.routable(goal)):
-        return "Pending", "no request can wake the sleeping workers"
+        return Cause(Reason.PENDING, "no request can wake the sleeping workers")
     if decisions.downloading:
         job = names.pool(snapshot.owner.name, keys.DOWNLOAD, snapshot.update or goal)
-        return "Downloading", with_cause(f"Job {job} fetches the weights", diagnose_component(snapshot, keys.DOWNLOAD))
+        return Cause(
+            Reason.DOWNLOADING,
+            with_cause(f"Job {job} fetches the weights", diagnose_component(snapshot, keys.DOWNLOAD)),
+        )
     if record and decisions.stable:
         hold = rollout_status.hold_ends(snapshot, record)
         if decisions.probing and snapshot.can_serve(goal):
-            return "Canary", f"probing the first pair of revision {goal}"
+            return Cause(Reason.CANARY, f"probing the first pair of revision {goal}")
         if hold and hold > snapshot.now:
-            return "Canary", f"holding the first pair of revision {goal} until {timestamp(hold)}"
-        return "RollingOut", _replicas(snapshot, decisions, goal)
+            return Cause(Reason.CANARY, f"holding the first pair of revision {goal} until {timestamp(hold)}")
+        return Cause(Reason.ROLLING_OUT, _replicas(snapshot, decisions, goal))
     if decisions.sleep.phase and not _wake_hangs(snapshot, decisions):
         return None
     for role, pool in decisions.pools.items():
         asked = snapshot.spec.pools.get(role)
         least = asked.bounds[0] if asked else 1
-        if len(snapshot.members[goal, role].ready) < (
-            least if snapshot.spec.paused else min(least, pool.desired_replicas)
-        ):
-            return "WorkersNotReady", _replicas(snapshot, decisions, goal)
+        needed = least if snapshot.spec.paused else min(least, pool.desired_replicas)
+        if len(snapshot.members[goal, role].ready) < needed:
+            return Cause(Reason.WORKERS_NOT_READY, _replicas(snapshot, decisions, goal))
     return _routers_pending(snapshot, goal, stamp)
 
 
-def _available(snapshot: Snapshot, decisions: Decisions) -> State:
+def _available(snapshot: Snapshot, decisions: Decisions) -> ConditionState:
     can_wake = not (snapshot.spec.paused or _wake_hangs(snapshot, decisions))
     if decisions.sleep.phase and snapshot.ready_pods(keys.ACTIVATOR) and can_wake:
-        return "True", "Sleeping", "a request is held until the workers have started"
+        return ConditionState("True", Reason.SLEEPING, "a request is held until the workers have started")
     answering = [name for name in snapshot.revisions if snapshot.can_serve(name) and snapshot.routers_of(name)]
     if answering:
-        return "True", "Serving", f"revision {' and '.join(answering)} can answer"
-    return "False", "NotServing", "no revision can answer"
+        return ConditionState("True", Reason.SERVING, f"revision {' and '.join(answering)} can answer")
+    return ConditionState("False", Reason.NOT_SERVING, "no revision can answer")
 
 
-def _gateway(snapshot: Snapshot) -> State:
+def _gateway(snapshot: Snapshot) -> ConditionState:
     if not snapshot.serves(*network.ROUTE_API):
-        return (
+        return ConditionState(
             "False",
-            "MissingCRD",
+            Reason.MISSING_CRD,
             "the cluster has no HTTPRoute. Install the Gateway API, or remove spec.router.gateway",
         )
     route = next(iter(snapshot.all(Route)), None)
     if route is None or route.accepted is None:
-        return "Unknown", "Pending", "no Gateway has accepted the route yet. Check spec.router.gateway.parentRefs"
-    return ("True", "Accepted", "") if route.accepted else ("False", "NotAccepted", route.message)
+        return ConditionState(
+            "Unknown", Reason.PENDING, "no Gateway has accepted the route yet. Check spec.router.gateway.parentRefs"
+        )
+    return (
+        ConditionState("True", Reason.ACCEPTED)
+        if route.accepted
+        else ConditionState("False", Reason.NOT_ACCEPTED, route.message)
+    )
 
 
-def _states(snapshot: Snapshot, decisions: Decisions, stamp: str, refusals: Sequence[Refusal]) -> dict[str, State]:
+def _states(
+    snapshot: Snapshot, decisions: Decisions, stamp: str, refusals: Sequence[Refusal]
+) -> dict[str, ConditionState]:
     spec = snapshot.spec
     stalled = None if spec.paused else _stalled(snapshot, decisions, refusals)
     pending = _pending(snapshot, decisions, stamp)
-    reconciling: State = ("False", "Idle", "")
+    reconciling = ConditionState("False", Reason.IDLE)
     if stalled:
-        ready = ("False", stalled.reason, stalled.message)
+        ready = ConditionState("False", stalled.reason, stalled.message)
     elif spec.paused and pending:
-        ready = ("False", "Paused", f"spec.paused is true, and {pending[1]}")
+        ready = ConditionState("False", Reason.PAUSED, f"spec.paused is true, and {pending.message}")
     elif spec.suspend:
         draining = any(not r.stuck(snapshot.now) for members in snapshot.members.values() for r in members.replicas)
-        ready = (
+        ready = ConditionState(
             "False",
-            "Suspended",
+            Reason.SUSPENDED,
             "spec.suspend is true; " + ("workers are draining" if draining else "no GPU is held"),
         )
-        reconciling = ("True", "Suspending", ready[2]) if draining else reconciling
+        if draining:
+            reconciling = ConditionState("True", Reason.SUSPENDING, ready.message)
     elif pending:
-        ready, reconciling = ("False", *pending), ("True", *pending)
+        ready, reconciling = ConditionState("False", *pending), ConditionState("True", *pending)
     elif decisions.sleep.phase == "Waking" and decisions.goal:
-        ready = ("True", "Waking", f"requests are held while {_replicas(snapshot, decisions, decisions.goal)}")
+        ready = ConditionState(
+            "True", Reason.WAKING, f"requests are held while {_replicas(snapshot, decisions, decisions.goal)}"
+        )
     elif decisions.sleep.phase:
-        ready = ("True", "Sleeping", f"no request for {spec.idle_timeout}; the next one wakes the workers")
+        ready = ConditionState(
+            "True", Reason.SLEEPING, f"no request for {spec.idle_timeout}; the next one wakes the workers"
+        )
     else:
-        ready = (
+        ready = ConditionState(
             "True",
-            "Serving",
+            Reason.SERVING,
             f"revision {decisions.goal} is serving" + (", and spec.paused is true" * spec.paused),
         )
 
@@ -157,21 +172,27 @@ def _states(snapshot: Snapshot, decisions: Decisions, stamp: str, refusals: Sequ
         "Ready": ready,
         "Available": _available(snapshot, decisions),
         "Reconciling": reconciling,
-        "Stalled": ("True", stalled.reason, stalled.message) if stalled else ("False", "NotStalled", ""),
+        "Stalled": ConditionState("True", stalled.reason, stalled.message)
+        if stalled
+        else ConditionState("False", Reason.NOT_STALLED),
     }
     if spec.disaggregated:
         known = snapshot.status.condition("KVTransferHealthy")
-        last_known = (known.status, known.reason, known.message) if known else ("Unknown", "NoEvidence", "")
+        last_known = (
+            ConditionState(known.status, known.reason, known.message)
+            if known
+            else ConditionState("Unknown", Reason.NO_EVIDENCE)
+        )
         states["KVTransferHealthy"] = snapshot.probes.transfer or last_known
     if spec.router.gateway.parent_refs:
         states["GatewayRouteReady"] = _gateway(snapshot)
     return states
 
 
-def condition(before: Status, kind: str, state: State, generation: int, now: float) -> Condition:
+def condition(before: Status, kind: str, state: ConditionState, generation: int, now: float) -> Condition:
     known = before.condition(kind)
-    since = known.last_transition_time if known and known.status == state[0] else timestamp(now)
-    fields = {"type": kind, "status": state[0], "reason": state[1], "message": state[2][:MAX_MESSAGE]}
+    since = known.last_transition_time if known and known.status == state.status else timestamp(now)
+    fields = {"type": kind, "status": state.status, "reason": str(state.reason), "message": state.message[:MAX_MESSAGE]}
     return Condition.model_validate(fields | {"lastTransitionTime": since, "observedGeneration": generation})
 
 
@@ -248,9 +269,8 @@ def unreadable_spec_status(before: Status, body: Json, error: ValidationError, n
     message = (
         f"{'.'.join(map(str, first['loc']))}: {first['msg']}. Correct it, or upgrade the operator to match the CRD"
     )
-    states = {"Ready": "False", "Reconciling": "False", "Stalled": "True"}
-    changed = [
-        condition(before, kind, (state, "InvalidSpec", message), generation, now) for kind, state in states.items()
-    ]
+    invalid = ConditionState("False", Reason.INVALID_SPEC, message)
+    states = {"Ready": invalid, "Reconciling": invalid, "Stalled": invalid._replace(status="True")}
+    changed = [condition(before, kind, state, generation, now) for kind, state in states.items()]
     others = [known for known in before.conditions if known.type not in states]
     return before.model_copy(update={"observed_generation": generation, "conditions": [*changed, *others]})

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tandem.api import keys
 from tandem.api.base import Json
@@ -40,7 +41,12 @@ class Lookups:
     warnings: tuple[str, ...] = ()
 
 
-def carried_commits(deployment: InferenceDeployment, previous: Revision | None) -> tuple[str | None, str | None]:
+class Commits(NamedTuple):
+    model: str | None
+    draft: str | None
+
+
+def carried_commits(deployment: InferenceDeployment, previous: Revision | None) -> Commits:
     """The commits of the model and its draft that are known without asking the hub."""
     kept = _unchanged(identity.inputs(deployment), previous)
     earlier = {MODEL: previous.resolved.model_commit, DRAFT: previous.resolved.draft_commit} if previous else {}
@@ -48,7 +54,7 @@ def carried_commits(deployment: InferenceDeployment, previous: Revision | None) 
         which: model.revision if _COMMIT.fullmatch(model.revision) else earlier[which] if which in kept else None
         for which, model in weights.models(deployment.spec).items()
     }
-    return commits[MODEL], commits.get(DRAFT)
+    return Commits(commits[MODEL], commits.get(DRAFT))
 
 
 def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previous: Revision | None) -> Revision:

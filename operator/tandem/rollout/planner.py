@@ -6,6 +6,7 @@ already, and lowered only behind replicas that already serve.
 
 from dataclasses import replace
 from fractions import Fraction
+from typing import NamedTuple
 
 from tandem.api.keys import DECODE, PREFILL, RETRY_ANNOTATION
 from tandem.api.status import Counts, Failure, Freeing
@@ -16,6 +17,13 @@ from tandem.rollout.state import RolloutInput, RolloutStep
 
 SETTLE = 15.0
 """Seconds for the scheduler to retry a pending pod after GPUs come free. Its backoff is at most 10."""
+
+
+class _Shortfall(NamedTuple):
+    gpus: dict[str, int]
+    """To be freed, by the role that needs them."""
+    gain: int
+    """The replicas that can then be scheduled."""
 
 
 def next_step(state: RolloutInput) -> RolloutStep:
@@ -38,12 +46,13 @@ def next_step(state: RolloutInput) -> RolloutStep:
         blocked = _IN_VAIN
         wanted = _withdraw_pending(state, kept, wanted)
     elif kept and not (freeing and freeing.before) and (choices := _reclaim_options(state, kept, wanted)):
-        steps = [(after, gain) for needs, gain in choices if (after := reclaim(state, kept, needs)) is not None]
+        steps = [(left, way.gain) for way in choices if (left := reclaim(state, kept, way.gpus)) is not None]
         if steps and _placeable(state) and not state.obstacle:
-            freeing = Freeing(before=kept, scheduled=_scheduled(state) + steps[0][1])
-            wanted, kept = grow_goal(state, kept, reclaiming=True), steps[0][0]
+            after, gain = steps[0]
+            freeing = Freeing(before=kept, scheduled=_scheduled(state) + gain)
+            wanted, kept = grow_goal(state, kept, reclaiming=True), after
         else:
-            blocked = state.obstacle or _no_spare(state, kept, choices[-1][0])
+            blocked = state.obstacle or _no_spare(state, kept, choices[-1].gpus)
 
     # Zeros are stored too: the decision to give up a revision outlives a restart before it is acted on.
     kept = {name: kept.get(name, dict.fromkeys(state.revisions[name].pools, 0)) for name in state.old}
@@ -104,8 +113,8 @@ def _advance_reclaim(state: RolloutInput) -> Freeing | None:
     return step.model_copy(update={"in_vain": True, "scheduled": _scheduled(state) + 1})
 
 
-def _reclaim_options(state: RolloutInput, kept: Counts, wanted: dict[str, int]) -> list[tuple[dict[str, int], int]]:
-    """Ways to make room, best first: the GPUs to free by the role that needs them, and the replicas that gains."""
+def _reclaim_options(state: RolloutInput, kept: Counts, wanted: dict[str, int]) -> list[_Shortfall]:
+    """Ways to make room, best first."""
     goal = state.revisions[state.goal]
     if _shrinking(state, kept) or not state.settled or (goal.can_serve and not (state.proven and goal.routable)):
         return []
@@ -121,11 +130,13 @@ def _reclaim_options(state: RolloutInput, kept: Counts, wanted: dict[str, int]) 
     if pending:
         since = state.now - (0.0 if state.freeing else state.capacity_wait)
         starved = all(pool.starved_since is not None and pool.starved_since <= since for pool in pending.values())
-        return [(way, len(way)) for way in ways] if starved and state.now - state.quiet_since >= SETTLE else []
+        return (
+            [_Shortfall(way, len(way)) for way in ways] if starved and state.now - state.quiet_since >= SETTLE else []
+        )
     if state.budget is None:
         return []
     short = [(sum(way.values()) - _room(state, state.budget), len(way)) for way in ways]
-    return [({ANY: gpus}, gain) for gpus, gain in short] if all(gpus > 0 for gpus, _ in short) else []
+    return [_Shortfall({ANY: gpus}, gain) for gpus, gain in short] if all(gpus > 0 for gpus, _ in short) else []
 
 
 def _defer_unplaceable(state: RolloutInput, kept: Counts, wanted: dict[str, int]) -> dict[str, int]:

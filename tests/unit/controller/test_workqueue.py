@@ -3,7 +3,7 @@ import contextlib
 import logging
 from collections import Counter
 
-from tandem.controller.workqueue import Priority, WorkQueue
+from tandem.controller.workqueue import Priority, Result, WorkQueue
 from tandem.kube.client import Conflict
 
 A = ("ns", "a")
@@ -37,6 +37,7 @@ async def test_changes_during_a_pass_bring_exactly_one_more_after_it():
     async def reconcile(key):
         started.append(key)
         await release.wait()
+        return Result()
 
     async with running(reconcile) as queue:
         queue.add(A, Priority.CHANGE)
@@ -72,6 +73,7 @@ async def test_no_pass_runs_before_the_cache_is_synced():
 
     async def reconcile(key):
         started.append(key)
+        return Result()
 
     async with running(reconcile, synced.wait) as queue:
         queue.add(A, Priority.EDIT)
@@ -82,7 +84,7 @@ async def test_no_pass_runs_before_the_cache_is_synced():
 
 
 async def test_a_returned_delay_and_a_conflict_both_bring_another_pass_without_an_error(caplog):
-    outcomes = [0.01, Conflict("stale"), None]
+    outcomes = [Result(requeue_after=0.01), Conflict("stale"), Result()]
 
     async def reconcile(_):
         if isinstance(outcome := outcomes.pop(0), Exception):
