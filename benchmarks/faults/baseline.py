@@ -2,6 +2,7 @@
 
 from tandem.api import keys, rbac
 from tandem.api.base import Json
+from tandem.api.roles import ROLES
 from tandem.manifests.common import dynamo_env, env, field_env
 from tests.e2e.cluster import Namespace, is_ready, wait
 from tests.e2e.model import SLOW_TOKENS, worker_pod
@@ -47,7 +48,7 @@ class Plain:
     def roll(self, version: str = "second") -> None:
         labels = {_LABEL: "worker", keys.REVISION_LABEL: version}
         mocker = ["dynamo.mocker", "--model-path", self.namespace.cluster.model_path, "--model-name", self.name]
-        for role in keys.WORKER_ROLES:
+        for role in ROLES:
             arguments = [*mocker, *SLOW_TOKENS, "--disaggregation-mode", role]
             self.namespace.apply(self._deployment(role, labels, arguments, keys.SYSTEM_PORT))
 

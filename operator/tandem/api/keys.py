@@ -26,7 +26,6 @@ STAMP_ANNOTATION = f"{GROUP}/stamp"
 
 PREFILL = "prefill"
 DECODE = "decode"
-WORKER_ROLES = (PREFILL, DECODE)
 ROUTER = "router"
 CANARY = "canary"
 ACTIVATOR = "activator"

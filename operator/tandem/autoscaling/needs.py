@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from tandem.api.keys import PREFILL
 from tandem.api.pool import Autoscaling
+from tandem.api.roles import ROLES
 from tandem.autoscaling.backlog import Backlog
 from tandem.autoscaling.demand import FULL, DecodeDemand, Limits, PrefillDemand
 from tandem.autoscaling.forecast import Forecast
@@ -33,8 +33,8 @@ class Need:
 
 class Needs:
     def __init__(self, role: str) -> None:
-        self._role = role
-        self._demand = PrefillDemand() if role == PREFILL else DecodeDemand()
+        self._generates = ROLES[role].generates
+        self._demand = DecodeDemand() if self._generates else PrefillDemand()
         self._forecast = Forecast()
         self._backlog = Backlog()
         self._busy_least, self._busy_most, self._cached = Mean(), Mean(), Mean()
@@ -61,27 +61,26 @@ class Needs:
         self._measured = demand is not None
         if demand:
             # Decode's demand is read off its replicas, which hold less than arrives while a queue builds.
-            load, need = (each * (1 if self._role == PREFILL else self._backlog.overload) for each in demand)
+            load, need = (each * (self._backlog.overload if self._generates else 1) for each in demand)
             late = (sample.ttft_seconds or 0) > limits.wait and (pool.queue_depth or 0) >= pool.ready
             draining = self._backlog.deep and not self._backlog.rising
             if late and not draining and not scaling.target_queue_depth:
                 need = max(need, pool.ready + 0.5)  # whatever was estimated, these replicas were too few
-            requests = sample.requests_per_second if self._role == PREFILL else sample.in_flight
+            requests = sample.in_flight if self._generates else sample.requests_per_second
             self._forecast.add(load, need, 1 if requests is None else requests, windows)
 
     def missing(self, sample: Sample, pool: PoolSample, scaling: Autoscaling) -> Iterator[str]:
         """The signals without which this pool must not shrink."""
-        prefill = self._role == PREFILL
         if sample.requests_per_second is None:
             yield "the request rate"
         if pool.queue_depth is None:
             yield "queue depth"
         if pool.in_flight is None:  # most workers are silent, so a queue is only what the rest could show
             yield "the workers' requests in flight"
-        if pool.gpu_utilization is None and (prefill or scaling.target_gpu_utilization_percentage):
+        if pool.gpu_utilization is None and (not self._generates or scaling.target_gpu_utilization_percentage):
             yield "GPU utilization"
         if pool.kv_utilization is None and (
-            scaling.target_kv_cache_utilization_percentage or (not prefill and (self._had_kv or not self._measured))
+            scaling.target_kv_cache_utilization_percentage or (self._generates and (self._had_kv or not self._measured))
         ):
             yield "KV cache use"
 
@@ -97,7 +96,7 @@ class Needs:
         gpu, kv = scaling.target_gpu_utilization_percentage, scaling.target_kv_cache_utilization_percentage
         queue = scaling.target_queue_depth
         grow, keep = self._forecast.replicas(windows)
-        if self._role == PREFILL and grow:
+        if not self._generates and grow:
             grow, keep = max(grow, level / FULL + self._forecast.rise), max(keep, level / ROOMY)
         rise = self._forecast.rise
         spare = max(grow - rise, keep, level) - level
@@ -105,7 +104,7 @@ class Needs:
         own = Need(grow, keep, "Load", message)
         if not (gpu or kv or queue):
             yield own
-        elif not gpu and (self._role == PREFILL or not kv):
+        elif not gpu and not (self._generates and kv):
             # An empty queue does not say how much of the pool is needed to keep it empty.
             yield Need(0, max(grow, keep), own.reason, own.message)
         # Replicas that work off a backlog are full however many there are, so then the arrivals cap a target's growth.
@@ -114,7 +113,7 @@ class Needs:
             least, most = 100 * self._busy_least.value, 100 * self._busy_most.value
             message = f"GPU utilization is {min(least / ready, 100):.0f}% against a target of {gpu}%"
             more, fewer = least / gpu / TOLERANCE, most / gpu
-            if self._role == PREFILL:
+            if not self._generates:
                 yield Need(min(more, 100 * arriving / gpu), fewer, "GPUUtilization", message)
             else:  # one request keeps a decode GPU busy, and a full batch may not
                 fewer = max(min(fewer, keep), level)

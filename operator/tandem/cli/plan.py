@@ -5,9 +5,9 @@ import json
 import click
 
 from tandem.api.base import Json
-from tandem.api.keys import PREFILL
 from tandem.api.resource import InferenceDeployment
 from tandem.api.revision import Placement
+from tandem.api.roles import ROLES
 from tandem.api.site import Site
 from tandem.cli import model_config as model_config_option
 from tandem.cli.reader import blame, read_one
@@ -98,7 +98,7 @@ def _option(role: str, option: Option) -> Json:
     return found | {
         "memoryBytesPerGpu": {name: round(size) for name, size in parts.items()},
         "kvTokensPerReplica": estimate.kv_tokens,
-        "ttftSeconds" if role == PREFILL else "itlSeconds": round(estimate.latency, 4),
+        f"{ROLES[role].latency}Seconds": round(estimate.latency, 4),
         "sequences": estimate.sequences,
         "requestsPerSecondPerGpu": round(estimate.requests_per_second / option.layout.gpus, 4),
         "meetsSlo": estimate.meets_slo,
@@ -149,7 +149,7 @@ def _print_pool(role: str, pool: Json) -> None:
             f"Of each GPU's {_gib(held['total'])}: weights {_gib(held['weights'])}, "
             f"runtime {_gib(held['runtime'])}, KV cache {_gib(held['kvCache'])}"
         )
-        headers += ["KV TOKENS", "TTFT" if role == PREFILL else "ITL", "REQ/S/GPU"]
+        headers += ["KV TOKENS", ROLES[role].latency.upper(), "REQ/S/GPU"]
     show(table(headers, [_row("chosen", pool), *(_row("runner-up", other) for other in pool["runnersUp"])]))
 
 

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from tandem.api import keys
 from tandem.api.base import Json
+from tandem.api.roles import ROLES
 from tandem.api.status import PoolStatus, Status
 from tandem.api.units import epoch
 from tandem.cli.terminal import plain, table
@@ -25,7 +26,8 @@ def view(body: Json, children: Sequence[Child] | None, now: float | None) -> Gro
         if listed := list(rows):
             sections.extend(("", table(headers, listed)))
 
-    pools = sorted(status.pools.items(), key=lambda item: item[0] != keys.PREFILL)
+    # A newer operator may report roles that this command does not know. They come last.
+    pools = [(role, status.pools[role]) for role in dict.fromkeys([*ROLES, *status.pools]) if role in status.pools]
     section(
         ("POOL", "READY", "UPDATED", "GPUS/REPLICA", "LAYOUT", "SCALING"),
         (_pool(role, pool, body["spec"].get(role) or {}) for role, pool in pools),
@@ -116,9 +118,9 @@ def _revisions(status: Status, children: Sequence[Child]) -> Iterator[tuple[str,
     ready_pods = [pod for pod in pods if pod.ready and not pod.terminating]
     counts: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(lambda: [0, 0]))
     for workload in children:
-        if not isinstance(workload, Workload) or workload.role not in (*keys.WORKER_ROLES, keys.ROUTER):
+        if not isinstance(workload, Workload) or workload.role not in (*ROLES, keys.ROUTER):
             continue
-        count = counts[workload.revision if workload.role in keys.WORKER_ROLES else ""][workload.role]
+        count = counts[workload.revision if workload.role in ROLES else ""][workload.role]
         if workload.kind == "StatefulSet":  # one replica, ready only when whole
             count[0] += sum(pod.group == workload.name for pod in ready_pods) >= workload.replicas > 0
             count[1] += workload.replicas > 0
@@ -126,15 +128,11 @@ def _revisions(status: Status, children: Sequence[Child]) -> Iterator[tuple[str,
             count[0] += sum((pod.role, pod.revision) == (workload.role, workload.revision) for pod in ready_pods)
             count[1] += workload.replicas
     failed = status.rollout.revision if status.rollout and status.rollout.failure else None
-    workers = [pod for pod in pods if pod.role in keys.WORKER_ROLES]
+    workers = [pod for pod in pods if pod.role in ROLES]
     named = (status.update_revision, status.current_revision, *sorted({*counts, *(pod.revision for pod in workers)}))
     for name in filter(None, dict.fromkeys(named)):
         states = {status.update_revision: "rolling out", status.current_revision: "current", failed: "failed"}
-        held = [
-            f"{role} {counts[name][role][0]}/{counts[name][role][1]}"
-            for role in keys.WORKER_ROLES
-            if role in counts[name]
-        ]
+        held = [f"{role} {counts[name][role][0]}/{counts[name][role][1]}" for role in ROLES if role in counts[name]]
         if draining := sum(pod.terminating and pod.revision == name for pod in workers):
             held.append(f"pods draining: {draining}")
         yield name, states.get(name, "old"), ", ".join(held) or "-"

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tandem.api import keys
+from tandem.api.roles import ROLES
 from tandem.api.spec import Slo
 from tandem.api.status import Failure, Status
 from tandem.api.units import epoch, seconds
@@ -232,7 +233,7 @@ def _sizes(status: Status) -> dict[str, int]:
 
 
 def _decoders(workers: Sequence[Worker]) -> list[Worker]:
-    return [worker for worker in workers if worker.role == keys.DECODE and worker.serves]
+    return [worker for worker in workers if ROLES[worker.role].generates and worker.serves]
 
 
 def _canary_of(snapshot: Snapshot, decisions: Decisions) -> _Canary | None:

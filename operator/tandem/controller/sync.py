@@ -8,6 +8,7 @@ import orjson
 from tandem.api import keys
 from tandem.api.base import Json
 from tandem.api.problems import Problem, Refusal
+from tandem.api.roles import ROLES
 from tandem.controller import drift
 from tandem.controller.cache import Cache, Entry
 from tandem.controller.store import key_of
@@ -50,10 +51,10 @@ class Sync:
         return refusals
 
     def _is_first_pool(self, child: Json) -> bool:
-        if child["kind"] not in _WORKLOADS or child["metadata"]["labels"][keys.ROLE_LABEL] not in keys.WORKER_ROLES:
+        if child["kind"] not in _WORKLOADS or child["metadata"]["labels"][keys.ROLE_LABEL] not in ROLES:
             return False
         known = (entry.summary for entry in self._cache.children(self._key).values())
-        return not any(summary.kind in _WORKLOADS and summary.role in keys.WORKER_ROLES for summary in known)
+        return not any(summary.kind in _WORKLOADS and summary.role in ROLES for summary in known)
 
     def _entry(self, kind: Kind, name: str) -> Entry | None:
         return self._cache.children(self._key).get((kind, name))

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tandem.api.keys import HTTP_PORT, WORKER_ROLES
+from tandem.api.keys import HTTP_PORT
+from tandem.api.roles import ROLES
 from tandem.dataplane.exposition import Metrics, Reader
 from tandem.dataplane.http import Http, url
 
@@ -50,7 +51,7 @@ async def traffic(http: Http, ip: str) -> Traffic | None:
         return None
     in_flight = _served(metrics, _IN_FLIGHT)
     # Queue gauges can outlive their workers.
-    pending = {role: min(metrics.total(_PENDING, worker_type=role), in_flight) for role in WORKER_ROLES}
+    pending = {role: min(metrics.total(_PENDING, worker_type=role), in_flight) for role in ROLES}
     return Traffic(in_flight, pending, Counters(*(_served(metrics, name) for name in _COUNTERS)))
 
 

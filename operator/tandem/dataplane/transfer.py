@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tandem.api.keys import PREFILL
+from tandem.api.roles import ROLES
 from tandem.dataplane import transfer_counters
 from tandem.dataplane.http import Http
 from tandem.dataplane.prefill import PrefillWatch
@@ -76,8 +76,9 @@ class TransferWatch:
         self._named = ""
 
     async def check(self, workers: Sequence[Worker]) -> ConditionState:
-        prefill = [worker for worker in workers if (worker.role, worker.engine) == (PREFILL, "vllm") and worker.serves]
-        decode = [worker for worker in workers if worker.role != PREFILL]
+        senders = [worker for worker in workers if ROLES[worker.role].kv_direction == "send"]
+        prefill = [worker for worker in senders if worker.engine == "vllm" and worker.serves]
+        decode = [worker for worker in workers if ROLES[worker.role].kv_direction == "receive"]
         found = await transfer_counters.gather(self._http, [*prefill, *decode])
         present = {worker.pod for worker in decode}
         records = self._records = {pod: record for pod, record in self._records.items() if pod in present}

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from tandem.api.keys import DECODE, PREFILL, SYSTEM_PORT
+from tandem.api.keys import SYSTEM_PORT
+from tandem.api.roles import ROLES
 from tandem.dataplane.exposition import Metrics, Reader, known
 from tandem.dataplane.http import Http, url
 
@@ -72,20 +73,21 @@ async def load(http: Http, worker: Worker, followers: Sequence[Worker] = ()) -> 
 
 
 def _waiting(metrics: Metrics, worker: Worker, in_flight: float) -> float | None:
+    generates = ROLES[worker.role].generates
     # vLLM's total also counts requests whose KV is on its way, which more replicas would not speed up.
     ranks = metrics.ranks(_VLLM_WAITING_BY_REASON, reason="capacity")
     ranks = ranks or [value for name in _WAITING[worker.engine] for value in metrics.ranks(name)]
     # TensorRT-LLM's gauge is an inbox that every step empties, whether or not the requests can run.
-    if ranks and (worker.engine, worker.role) != ("trtllm", PREFILL):
+    if ranks and (generates or worker.engine != "trtllm"):
         # Engines refresh their gauges only while they step, so Dynamo's own count is the cap.
         return min(in_flight, sum(ranks) + sum(metrics.ranks(_SGLANG_WAITING_FOR_KV_ROOM)))
-    if worker.role == PREFILL or not in_flight:
+    if not generates or not in_flight:
         return max(0.0, in_flight - 1)
     return None
 
 
 def _kv(metrics: Metrics, worker: Worker, in_flight: float) -> float | None:
     ranks = next((found for name in _KV if (found := metrics.ranks(name)) and max(found) <= 1), None)
-    if not in_flight and (ranks or worker.role == DECODE):
+    if not in_flight and (ranks or ROLES[worker.role].generates):
         return 0.0  # The gauge is stale, or absent until the first request.
     return fmean(ranks) if ranks else None

@@ -3,6 +3,7 @@
 from tandem.api import keys
 from tandem.api.base import Json
 from tandem.api.resource import Metadata
+from tandem.api.roles import ROLES
 from tandem.api.router import Gateway
 from tandem.api.site import Site
 from tandem.api.spec import NetworkPolicy
@@ -29,7 +30,7 @@ def build_network_policy(owner: Metadata, wanted: NetworkPolicy, site: Site) -> 
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": site.operator_namespace}},
         "podSelector": {"matchLabels": {"app.kubernetes.io/name": "tandem"}},
     }
-    workers = [{"key": keys.ROLE_LABEL, "operator": "In", "values": list(keys.WORKER_ROLES)}]
+    workers = [{"key": keys.ROLE_LABEL, "operator": "In", "values": list(ROLES)}]
     body = common.child(owner, "networking.k8s.io/v1", "NetworkPolicy", names.part(owner.name, "workers"))
     body["spec"] = {
         "podSelector": {"matchLabels": common.selector(owner), "matchExpressions": workers},

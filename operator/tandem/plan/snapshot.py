@@ -10,6 +10,7 @@ from tandem.api import keys
 from tandem.api.problems import Refusal
 from tandem.api.resource import InferenceDeployment, Metadata
 from tandem.api.revision import Revision
+from tandem.api.roles import ROLES
 from tandem.api.site import Node, Site
 from tandem.api.spec import Spec
 from tandem.api.status import Failure, Status
@@ -122,7 +123,7 @@ class Snapshot:
     def _workers(self) -> dict[PoolKey, list[Child]]:
         found: dict[PoolKey, list[Child]] = defaultdict(list)
         for child in self.children:
-            if isinstance(child, Pod | Workload) and child.role in keys.WORKER_ROLES:
+            if isinstance(child, Pod | Workload) and child.role in ROLES:
                 found[child.revision, child.role].append(child)
         return found
 

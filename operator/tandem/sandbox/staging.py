@@ -9,6 +9,7 @@ from tandem.api import keys
 from tandem.api.base import Json
 from tandem.api.problems import Problem, Refusal
 from tandem.api.revision import Placement
+from tandem.api.roles import ROLES
 from tandem.api.site import Node
 from tandem.api.spec import Spec
 from tandem.sandbox import cpu_limits
@@ -28,7 +29,7 @@ _CLUSTER_FIELDS = (
     *("workers.serviceAccountName", "scheduling", "suspend", "paused"),
 )
 _NIC_FIELDS = ("kvTransfer.transport", "kvTransfer.resources", "kvTransfer.devices")
-_ENGINE_FIELDS = tuple(f"{part}.extraArgs" for part in ("engine", *keys.WORKER_ROLES))
+_ENGINE_FIELDS = tuple(f"{part}.extraArgs" for part in ("engine", *ROLES))
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def _fit(written: Json, engine: str) -> tuple[Json, list[str]]:
     real = engine != "mocker"
     unfit = (*_CLUSTER_FIELDS, *(() if same_engine else _ENGINE_FIELDS), *(_NIC_FIELDS if real else ()))
     left_out = [f"spec.{path}" for path in unfit if _remove(body, path)]
-    for part in ("workers", "router", *keys.WORKER_ROLES):
+    for part in ("workers", "router", *ROLES):
         if _trim_template(body.get(part) or {}, keep_env=real and same_engine):
             left_out.append(f"spec.{part}.podTemplate.spec")
     body["engine"] = (body.get("engine") or {}) | {"name": engine}

@@ -5,8 +5,8 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 from statistics import fmean
 
-from tandem.api.keys import PREFILL
 from tandem.api.pool import Autoscaling
+from tandem.api.roles import ROLES
 from tandem.api.spec import Slo
 from tandem.autoscaling.policy import PoolState, Recommendation
 from tandem.autoscaling.signals import PERIOD, PoolSample, Sample
@@ -23,7 +23,7 @@ def _ratios(role: str, scaling: Autoscaling, pool: PoolSample) -> dict[str, floa
     gpu, kv = scaling.target_gpu_utilization_percentage, scaling.target_kv_cache_utilization_percentage
     queue = scaling.target_queue_depth
     if not (gpu or kv or queue):
-        gpu, kv = (PREFILL_UTILIZATION, None) if role == PREFILL else (None, DECODE_KV)
+        gpu, kv = (None, DECODE_KV) if ROLES[role].generates else (PREFILL_UTILIZATION, None)
     metrics = {
         "GPUUtilization": (pool.gpu_utilization, (gpu or 0) / 100),
         "KVCacheUtilization": (pool.kv_utilization, (kv or 0) / 100),
