@@ -7,11 +7,11 @@ from contextlib import aclosing
 from functools import partial
 
 import click
-from kubernetes.aio.config import ConfigException
 
 from tandem.activator import routers, server
 from tandem.activator.buffer import Limits, RequestBuffer
 from tandem.dataplane.http import client
+from tandem.kube.client import CredentialsError
 
 _SECONDS = click.FloatRange(min=0)
 
@@ -34,7 +34,7 @@ def main(
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        async with await routers.connect() as api, aclosing(client()) as http:
+        async with aclosing(await routers.connect()) as api, aclosing(client()) as http:
             found = routers.Routers(http, served_name, partial(routers.addresses, api, namespace, discovery_service))
             await server.serve(
                 host, served_name, http, RequestBuffer(Limits(wait=max_wait)), found, stop, drain_timeout
@@ -43,8 +43,8 @@ def main(
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     try:
         asyncio.run(run())
-    except ConfigException as error:
-        raise click.ClickException(f"Cannot reach Kubernetes: {error} Run in a pod, or set KUBECONFIG.") from error
+    except CredentialsError as error:
+        raise click.ClickException(f"Cannot reach Kubernetes: {error}. Run in a pod, or set KUBECONFIG.") from error
     except OSError as error:
         raise click.ClickException(f"Cannot serve on {host or 'every address'}: {error}") from error
 

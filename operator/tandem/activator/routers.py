@@ -6,12 +6,11 @@ import os
 import time
 from collections.abc import Awaitable, Callable
 
-import orjson
-from kubernetes.aio import client, config
-
 from tandem.api.base import Json
 from tandem.dataplane.http import TIMEOUT, Http
 from tandem.dataplane.routing import routable
+from tandem.kube.client import Api, CredentialsError
+from tandem.kube.kinds import ENDPOINT_SLICE
 
 log = logging.getLogger(__name__)
 
@@ -19,24 +18,21 @@ PERIOD = 0.25
 _PERIODS_PER_LIST = 8
 
 
-async def connect() -> client.ApiClient:
-    configuration = client.Configuration()
-    if path := os.environ.get("KUBECONFIG"):
-        await config.load_kube_config(path, client_configuration=configuration, persist_config=False)
-    else:
-        config.load_incluster_config(configuration)
-    return client.ApiClient(configuration)
+async def connect() -> Api:
+    """As the pod's service account, or with KUBECONFIG. Never with a kubeconfig that merely lies in the home folder."""
+    kubeconfig = os.environ.get("KUBECONFIG") or None
+    if kubeconfig is None and "KUBERNETES_SERVICE_HOST" not in os.environ:
+        raise CredentialsError("this is not a pod")
+    return await Api.connect(kubeconfig)
 
 
-async def addresses(api: client.ApiClient, namespace: str, service: str) -> list[str]:
+async def addresses(api: Api, namespace: str, service: str) -> list[str]:
     """The routers in the discovery Service. Workers are in it too, but have no port named `http`."""
-    # Untyped, because the client's models refuse the `endpoints: null` of an empty slice.
-    response = await client.DiscoveryV1Api(api).list_namespaced_endpoint_slice_without_preload_content(
-        namespace, label_selector=f"kubernetes.io/service-name={service}", _request_timeout=TIMEOUT
-    )
-    async with response:
-        response.raise_for_status()
-        slices: list[Json] = orjson.loads(await response.read())["items"]
+    selector = {"labelSelector": f"kubernetes.io/service-name={service}"}
+    # One short try: held requests wait meanwhile, and the caller asks again.
+    async with asyncio.timeout(TIMEOUT):
+        listed = await api.request("GET", ENDPOINT_SLICE.path(namespace), params=selector, attempts=1)
+    slices: list[Json] = listed["items"]
     return [
         endpoint["addresses"][0]
         for found in slices

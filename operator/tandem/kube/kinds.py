@@ -33,6 +33,7 @@ def _segment(text: str) -> str:
 DEPLOYMENT = Kind(keys.API_VERSION, keys.KIND)
 NODE = Kind("v1", "Node")
 POD = Kind("v1", "Pod")
+ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice")
 EVENT = Kind("v1", "Event")
 LEASE = Kind("coordination.k8s.io/v1", "Lease")
 
