@@ -1,5 +1,28 @@
 """The one owner of replica counts: scaling targets, the rollout and the GPU budget, decided together.
 
+`next_step` takes the replicas that each revision has now, and answers with those to ask for next. Its progress is
+read from those counts, so a restart loses nothing. On each pass it does this:
+
+1. Finds the level. With n the largest target, the goal revision is at level k if each of its pools has k/n of its
+   target ready. Until it has passed its canary and every router can route to it, it is at level 0.
+2. Shrinks the old revisions to the (n - k)/n of the load that the goal does not carry yet, rounded up.
+3. Grows the goal by a quarter of the levels, or by one while it is a canary. (Steps 1 to 3 are in `proportions`.)
+4. If the new pods cannot get GPUs, stops as few old replicas as will make room (`reclaim`). If that does not get
+   them scheduled, it restores those replicas and reports the rollout as blocked.
+5. Applies the budget: counts go down at once, and up only while the GPUs of all live pods still fit.
+6. Keeps a leaving revision's last decode replica until its prefill pods are gone.
+
+For example, with targets of 2 prefill and 4 decode replicas (written 2+4, so n is 4) and GPUs to spare:
+
+    new, ready     level   old, next   new, next
+    0+0            0       2+4         1+1         the canary
+    1+1, unproven  0       2+4         1+1
+    1+1            1       2+3         1+2
+    1+2            2       1+2         2+3
+    2+3            3       1+1         2+4
+    2+4            4       0+1         2+4         the old prefill pod drains
+    2+4            4       0+0         2+4         it has gone
+
 Every answer is safe when only some of its writes happen, in any order: a count is raised only into room that exists
 already, and lowered only behind replicas that already serve.
 """
