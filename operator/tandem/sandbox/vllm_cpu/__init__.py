@@ -10,6 +10,17 @@ import sys
 from importlib.util import find_spec
 from types import ModuleType
 
+_ENVIRONMENT = {
+    # Compiling the n-gram search costs more than it saves here.
+    "NUMBA_DISABLE_JIT": "1",
+    # Numba's OpenMP layer would give PyTorch a thread for every core, whatever OMP_NUM_THREADS says.
+    "NUMBA_THREADING_LAYER": "workqueue",
+    "NUMBA_NUM_THREADS": "1",
+    # Or each rank needs a NUMA node to itself.
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    # vLLM sets this only in a process that has yet to import NIXL, which a fork of Dynamo's is not.
+    "UCX_RCACHE_MAX_UNRELEASED": "1024",
+}
 _NEEDS_TORCHVISION = "transformers.models.qwen2_vl.image_processing_qwen2_vl"
 
 
@@ -20,10 +31,8 @@ def _no_images(*_: object, **__: object) -> None:
 def platform() -> str:
     """The entry point, in the group `vllm.platform_plugins`."""
     gc.set_threshold(100_000)  # The default spends a fifth of the start on collecting during imports.
-    os.environ.setdefault("NUMBA_DISABLE_JIT", "1")  # Compiling the n-gram search costs more than it saves here.
-    os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")  # Or each rank needs a NUMA node to itself.
-    # vLLM sets this in a process that has yet to import NIXL, which a fork of Dynamo's is not.
-    os.environ.setdefault("UCX_RCACHE_MAX_UNRELEASED", "1024")
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
     if not find_spec("torchvision"):
         # Dynamo imports this one function even for text models, and PyPI's torchvision fails beside a CPU torch.
         stand_in = sys.modules.setdefault(_NEEDS_TORCHVISION, ModuleType(_NEEDS_TORCHVISION))

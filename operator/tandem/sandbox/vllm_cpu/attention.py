@@ -2,12 +2,13 @@
 
 A layer's cache is [block, KV head, token, key then value], which is what the NIXL connector moves.
 
-Sums are in float64. Their order depends on how a request was split into steps, and in less precision that would show
-after rounding: greedy text would then change with chunking, prefix hits, speculation and KV transfer.
+Queries are taken in whole tiles, at fixed positions in their request. So a token's sums have the same shape and order
+however the request was split into steps, and greedy text does not change with chunking, prefix hits, speculation or
+KV transfer.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from typing import ClassVar
 
@@ -24,38 +25,31 @@ from vllm.v1.attention.backend import (
 )
 from vllm.v1.kv_cache_interface import AttentionSpec, KVCacheLayout
 
-_SPAN = 128
-"""A prompt is taken this many tokens at a time, which skips most of what the causal mask would discard."""
-
-
-@dataclass
-class Span:
-    """Consecutive new tokens of one request."""
-
-    queries: slice
-    """Where they are in the batch."""
-    length: int
-    """How many tokens the last of them sees."""
-    mask: Tensor | None
+_TILE = 8
+"""In tokens. Larger tiles make prompts a little faster and decoding much slower."""
 
 
 @dataclass
 class Request:
     blocks: Tensor
-    spans: list[Span]
+    tile_ends: range
+    """For each tile with a new token, how many tokens its last position sees."""
 
 
 @dataclass
 class Batch:
     requests: list[Request]
+    tiled: Tensor
+    """The token of the batch at each position of each tile. Positions that are not new repeat a neighbour."""
+    new: Tensor
+    """Where each token of the batch is among those positions."""
 
 
-def _spans(start: int, end: int, length: int) -> Iterator[Span]:
-    for first in range(start, end, _SPAN):
-        last = min(first + _SPAN, end)
-        new, seen = last - first, length - (end - last)
-        mask = torch.full((new, seen), -torch.inf, dtype=torch.float64).triu(seen - new + 1) if new > 1 else None
-        yield Span(slice(first, last), seen, mask)
+@cache
+def _mask(heads: int, width: int) -> Tensor:
+    """Its last columns are the causal mask of any tile, with a row for each token and each query head of a KV head."""
+    mask = torch.full((_TILE, width), -torch.inf, dtype=torch.float32).triu(width - _TILE + 1)
+    return mask.repeat_interleave(heads, 0)
 
 
 class Builder(AttentionMetadataBuilder[Batch]):
@@ -63,20 +57,25 @@ class Builder(AttentionMetadataBuilder[Batch]):
         self, kv_cache_spec: AttentionSpec, layer_names: list[str], vllm_config: VllmConfig, device: torch.device
     ) -> None:
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
+        if kv_cache_spec.block_size % _TILE:
+            raise ValueError(f"The sandbox's CPU platform needs a KV block size that is a multiple of {_TILE}.")
 
     def build(
         self, common_prefix_len: int, common_attn_metadata: CommonAttentionMetadata, fast_build: bool = False
     ) -> Batch:
         common, size = common_attn_metadata, self.kv_cache_spec.block_size
-        bounds = pairwise(common.query_start_loc.tolist())
-        requests = [
-            Request(row[: -(-length // size)].long(), list(_spans(start, end, length)))
-            for (start, end), length, row in zip(
-                bounds, common.seq_lens.tolist(), common.block_table_tensor, strict=False
-            )
-            if end > start
-        ]
-        return Batch(requests)
+        bounds, lengths = pairwise(common.query_start_loc.tolist()), common.seq_lens.tolist()
+        requests = []
+        tiled: list[int] = []
+        new: list[int] = []
+        for (start, end), length, row in zip(bounds, lengths, common.block_table_tensor, strict=False):
+            if count := end - start:
+                before, after = (length - count) % _TILE, -length % _TILE
+                new += range(len(tiled) + before, len(tiled) + before + count)
+                tiled += [*[start] * before, *range(start, end), *[start] * after]
+                ends = range(length - count - before + _TILE, length + after + 1, _TILE)
+                requests.append(Request(row[: -(-length // size)].long(), ends))
+        return Batch(requests, torch.tensor(tiled), torch.tensor(new))
 
 
 class Attention(AttentionImpl[Batch]):
@@ -125,15 +124,26 @@ class Attention(AttentionImpl[Batch]):
         output: Tensor,
         **_: object,
     ) -> Tensor:
-        queries, results = query.double().transpose(0, 1)[None], output.transpose(0, 1)[None]
-        for request in attn_metadata.requests if attn_metadata else ():
+        if not attn_metadata or not attn_metadata.requests:
+            return output
+        heads = self.num_heads // self.num_kv_heads
+        # As [tile, 1, KV head, token and query head, channel].
+        queries = query[attn_metadata.tiled].float().view(-1, _TILE, self.num_kv_heads, heads, self.head_size)
+        tiles = iter(queries.transpose(1, 2).flatten(2, 3).split(1))
+        results = []
+        for request in attn_metadata.requests:
             past = kv_cache.index_select(0, request.blocks).transpose(0, 1)
-            past = past.to(torch.float64, memory_format=torch.contiguous_format).flatten(1, 2)[None]
-            for span in request.spans:
-                keys, values = past[:, :, : span.length].chunk(2, -1)
-                results[:, :, span.queries] = scaled_dot_product_attention(
-                    queries[:, :, span.queries], keys, values, span.mask, scale=self.scale, enable_gqa=True
+            past = past.to(torch.float32, memory_format=torch.contiguous_format).flatten(1, 2)[None]
+            keys, values = past.chunk(2, -1)
+            mask = _mask(heads, 1 << request.tile_ends[-1].bit_length())
+            results += [
+                scaled_dot_product_attention(
+                    next(tiles), keys[:, :, :end], values[:, :, :end], mask[:, -end:], scale=self.scale
                 )
+                for end in request.tile_ends
+            ]
+        by_token = torch.cat(results).unflatten(2, (_TILE, heads)).transpose(1, 2).reshape(-1, *output.shape[1:])
+        output[: len(attn_metadata.new)] = by_token[attn_metadata.new]
         return output
 
 

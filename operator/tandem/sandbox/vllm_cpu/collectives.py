@@ -1,10 +1,14 @@
 """Collectives between the ranks of a replica, over gloo."""
 
+import torch
 from torch import Tensor
 from vllm.distributed.device_communicators.cpu_communicator import CpuCommunicator
 
 
 class Communicator(CpuCommunicator):
     def all_reduce(self, input_: Tensor) -> Tensor:
-        # The order of gloo's sum depends on a token's place in the batch, and in bf16 that would change the text.
-        return super().all_reduce(input_.double()).to(input_.dtype)
+        # Gloo's own takes several hops, and sums in an order that depends on a token's place in the batch.
+        sent = torch.stack([input_] * self.world_size)
+        received = torch.empty_like(sent)
+        torch.distributed.all_to_all_single(received, sent, group=self.device_group)
+        return received.sum(0, dtype=torch.float64).to(input_.dtype)

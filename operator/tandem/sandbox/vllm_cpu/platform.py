@@ -29,8 +29,9 @@ class TorchPlatform(CpuPlatform):
     def pre_register_and_update(cls, parser: ArgumentParser | None = None) -> None:
         from vllm.model_executor.models import registry
 
-        from . import prefork
+        from . import prefork, progress
 
+        progress.calm_queues()  # Before the forks, which inherit it.
         # vLLM inspects a model's class in a new interpreter only to keep CUDA out of this one.
         registry._run_in_subprocess = lambda inspect: inspect()
         # Dynamo builds the parser after its imports and before its runtime.
@@ -73,9 +74,6 @@ class TorchPlatform(CpuPlatform):
 
     @classmethod
     def check_and_update_config(cls, vllm_config: VllmConfig) -> None:
-        from . import progress
-
-        progress.calm_queues()
         cache, parallel = vllm_config.cache_config, vllm_config.parallel_config
         executor = parallel.distributed_executor_backend
         super().check_and_update_config(vllm_config)

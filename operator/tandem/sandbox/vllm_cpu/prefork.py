@@ -35,7 +35,7 @@ def prepare() -> None:
     workers = layout.tensor * layout.pipeline
     vars(util)["spawnv_passfds"] = _start
     coordinators = int(layout.data > 1)
-    _fork((layout.local or layout.data) + coordinators, children=workers if workers > 1 else 0)
+    _fork((layout.local or layout.data) + coordinators, children=workers if workers * layout.data > 1 else 0)
 
 
 def _fork(count: int, children: int) -> None:
