@@ -8,7 +8,7 @@ from bisect import bisect
 from benchmarks.faults.baseline import Plain
 from benchmarks.faults.faults import TITLES, Faults
 from benchmarks.faults.report import Row, table
-from tandem.sandbox.progress import to_stderr
+from tandem.toolchain.progress import to_stderr
 from tests.e2e.model import Model
 from tests.e2e.nodes.local import LocalCluster, run_on_local_cluster
 from tests.e2e.release import Release, describe, install

@@ -19,9 +19,9 @@ from click.testing import CliRunner
 from tandem.api.revision import Layout
 from tandem.api.spec import Spec
 from tandem.cli.plan import command
-from tandem.sandbox.cache import cache_dir, cached
 from tandem.sizing.facts import from_config
 from tandem.sizing.plan import plan
+from tandem.toolchain.cache import cache_dir, cached
 
 VERSION = "0.12.0"
 GPUS, PROMPT, REPLY, TTFT_MS, ITL_MS = 32, 4000, 1000, 2000, 30

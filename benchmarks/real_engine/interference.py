@@ -9,8 +9,8 @@ from statistics import median, quantiles
 from benchmarks.real_engine.rig import Figures, ask, serving, table, text
 from tandem.api.base import Json
 from tandem.sandbox.cluster import Sandbox
-from tandem.sandbox.progress import to_stderr
 from tandem.sandbox.waiting import wait_until
+from tandem.toolchain.progress import to_stderr
 from tests.real_engine.deployments import ready
 
 STREAMS = 4

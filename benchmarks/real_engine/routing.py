@@ -7,8 +7,8 @@ from statistics import mean, median
 
 from benchmarks.real_engine.rig import Figures, ask, serving, table, text
 from tandem.sandbox.cluster import Sandbox
-from tandem.sandbox.progress import to_stderr
 from tandem.sandbox.waiting import wait_until
+from tandem.toolchain.progress import to_stderr
 from tests.integration.serving import edit
 from tests.real_engine.deployments import ready, settle
 

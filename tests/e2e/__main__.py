@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tandem.sandbox.errors import SandboxError
+from tandem.toolchain.errors import ToolchainError
 from tests.e2e import release
 from tests.e2e.cluster import Cluster
 from tests.e2e.nodes.local import run_on_local_cluster
@@ -53,7 +54,7 @@ def main() -> int:
     try:
         # A resource of our own leaves the cluster's real GPUs alone.
         return run_on_own_cluster(Cluster(**vars(options), gpu_resource="e2e.tandem.dev/gpu"), arguments)
-    except SandboxError as error:
+    except (SandboxError, ToolchainError) as error:
         print(error, file=sys.stderr)
         return 1
 

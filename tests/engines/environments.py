@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tandem.sandbox.cache import cached
-from tandem.sandbox.tools import python_env
+from tandem.toolchain.cache import cached
+from tandem.toolchain.environments import python_env
 
 HERE = Path(__file__).parent
 TORCH = "2.13.0"

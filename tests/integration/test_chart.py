@@ -13,6 +13,7 @@ from tandem.api import crd, rbac
 from tandem.api.site import DEFAULT_IMAGES
 from tandem.cli.operator import command
 from tandem.sandbox import tools
+from tandem.toolchain.environments import conda_env
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "charts/tandem"
@@ -172,7 +173,7 @@ def test_dcgms_namespace_need_not_exist(sandbox, plain_ns, exists):
 
 
 def test_workflows_pass_actionlint():
-    programs = tools.conda_env("actionlint", ("actionlint", "shellcheck")) / "bin"
+    programs = conda_env("actionlint", ("actionlint", "shellcheck")) / "bin"
     workflows = sorted((ROOT / ".github/workflows").iterdir())
     argv = [programs / "actionlint", "-shellcheck", programs / "shellcheck", *workflows]
     done = subprocess.run(argv, capture_output=True, text=True, check=False)

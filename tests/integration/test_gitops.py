@@ -11,6 +11,7 @@ import yaml
 from tandem.api import keys
 from tandem.cli.reader import read_one
 from tandem.sandbox import tools
+from tandem.toolchain.environments import conda_env
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples/gitops"
@@ -72,7 +73,7 @@ def test_argo_cd_reads_the_health(tmp_path, spec, seen, conditions, health, mess
         resource["status"] = {"observedGeneration": seen, "conditions": listed}
     file = tmp_path / "resource.yaml"
     file.write_text(yaml.safe_dump(resource))
-    argocd = tools.conda_env("argocd", ["argocd-cli 3.4.*"]) / "bin/argocd"
+    argocd = conda_env("argocd", ["argocd-cli 3.4.*"]) / "bin/argocd"
     script = EXAMPLES / "argocd/argocd-cm.yaml"
     said = run(argocd, "admin", "settings", "resource-overrides", "health", file, "--argocd-cm-path", script)
     assert f"STATUS: {health}\nMESSAGE: {message}" in said
@@ -87,7 +88,7 @@ def closed(schema):
 
 
 def test_the_flux_examples_fit_fluxs_crds():
-    flux = tools.conda_env("flux", ["flux 2.8.*"]) / "bin/flux"
+    flux = conda_env("flux", ["flux 2.8.*"]) / "bin/flux"
     schemas = {
         (f"{crd['spec']['group']}/{version['name']}", crd["spec"]["names"]["kind"]): version["schema"]
         for crd in yaml.load_all(run(flux, "install", "--export"), yaml.CSafeLoader)

@@ -18,6 +18,7 @@ from tandem.sandbox.addresses import HOST_IP
 from tandem.sandbox.chat import chat
 from tandem.sandbox.nodes import DCGM_NAMESPACE
 from tandem.sandbox.waiting import wait_until
+from tandem.toolchain.environments import conda_env
 
 CHART = Path(__file__).parents[2] / "charts/tandem"
 PARTS = ("serviceMonitor", "podMonitor", "prometheusRule", "dashboard")
@@ -104,7 +105,7 @@ def prometheus(chart, ns, sandbox, tmp_path):
     (tmp_path / "prometheus.yaml").write_text(json.dumps(settings | {"scrape_configs": jobs}))
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump(chart["PrometheusRule"]["spec"]))
     argv = [
-        tools.conda_env("prometheus", ["prometheus 2.*"]) / "bin/prometheus",
+        conda_env("prometheus", ["prometheus 2.*"]) / "bin/prometheus",
         f"--config.file={tmp_path / 'prometheus.yaml'}",
         f"--storage.tsdb.path={tmp_path / 'data'}",
         f"--web.listen-address={HOST_IP}:{PROMETHEUS_PORT}",

@@ -8,13 +8,13 @@ import pytest
 import yaml
 
 from tandem.api.problems import Refusal
-from tandem.sandbox.cache import cached
 from tandem.sandbox.cluster import Sandbox
 from tandem.sandbox.errors import SandboxError
 from tandem.sandbox.preflight import stage_on_cpu
 from tandem.sandbox.proxy import pick_endpoint
 from tandem.sandbox.staging import EXAMPLE, stage
 from tandem.sizing.facts import from_config
+from tandem.toolchain.cache import cached
 
 
 @pytest.fixture(autouse=True)

@@ -31,13 +31,13 @@ def environment() -> Path:
     if sys.platform != "linux":
         raise SimulationError("Dynamo's simulator runs on Linux only; use a Linux machine, VM or container")
     try:
-        from tandem.sandbox.errors import SandboxError
-        from tandem.sandbox.tools import python_env
+        from tandem.toolchain.environments import python_env
+        from tandem.toolchain.errors import ToolchainError
     except ImportError as error:
         raise SimulationError(f"{error.name} is not installed here; run this from a full install of Tandem") from None
     try:
         return python_env("simulator", process.REQUIREMENTS, _installing, flags=("--only-binary", ":all:"))
-    except SandboxError as error:
+    except ToolchainError as error:
         raise SimulationError(str(error)) from None
 
 

@@ -17,7 +17,6 @@ from tandem.api.base import Json
 from tandem.sandbox import accounts, pki, state
 from tandem.sandbox.addresses import HOST_IP, HUB
 from tandem.sandbox.api import Api
-from tandem.sandbox.cache import cache_dir
 from tandem.sandbox.channel import Channel
 from tandem.sandbox.control_plane import API_PORT, ControlPlane
 from tandem.sandbox.errors import SandboxError
@@ -25,10 +24,11 @@ from tandem.sandbox.models import HubModel
 from tandem.sandbox.namespace import Namespace
 from tandem.sandbox.nodes import DCGM_NAMESPACE, DEFAULT_NODES, StandInNode
 from tandem.sandbox.process import Operator, Process
-from tandem.sandbox.progress import Progress, to_stderr
 from tandem.sandbox.runner.programs import host_environment
 from tandem.sandbox.tools import Tools, vllm_platform
 from tandem.sandbox.waiting import wait_until
+from tandem.toolchain.cache import cache_dir
+from tandem.toolchain.progress import Progress, to_stderr
 
 # Stand-in nodes send no heartbeat, so what would mark them NotReady is left out: this plugin, and node-lifecycle.
 _API_FLAGS = ("--disable-admission-plugins=TaintNodesByCondition", "--endpoint-reconciler-type=none")

@@ -14,9 +14,9 @@ import orjson
 
 from tandem.api.base import Json
 from tandem.api.site import PUBLIC_HUB
-from tandem.sandbox.cache import cached, entry
 from tandem.sandbox.errors import SandboxError
-from tandem.sandbox.progress import Progress, bar, to_stderr
+from tandem.toolchain.cache import cached, entry
+from tandem.toolchain.progress import Progress, bar, to_stderr
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _TOKENIZER_COMMIT = "12fd25f77366fa6b3b4b768ec3050bf629380bac"

@@ -4,14 +4,30 @@ import builtins
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from tandem.api import keys
 from tandem.api.base import Json
+from tandem.sandbox.api import Api
+from tandem.sandbox.channel import Channel
 from tandem.sandbox.waiting import wait_until
 
-if TYPE_CHECKING:
-    from tandem.sandbox.cluster import Sandbox
+
+class Cluster(Protocol):
+    """What a namespace needs of its `Sandbox`."""
+
+    api: Api
+    channel: Channel
+    state: Path
+    kubeconfig: Path
+    kubectl_path: Path
+
+    def kubectl(
+        self, *args: str | Path, stdin: str | None = None, check: bool = True
+    ) -> subprocess.CompletedProcess[str]: ...
+    def url(self, ip: str, port: int, /) -> str: ...
+    def service_url(self, namespace: str, name: str) -> str: ...
+    def audit(self, user: str | None = None, *, writes: bool = False, namespace: str | None = None) -> list[Json]: ...
 
 
 def is_ready(pod: Json) -> bool:
@@ -29,7 +45,7 @@ def current_conditions(deployment: Json | None) -> dict[str, Json]:
 
 @dataclass(frozen=True)
 class Namespace:
-    sandbox: "Sandbox"
+    sandbox: Cluster
     name: str
 
     def apply(self, manifest: Json | str) -> Json:

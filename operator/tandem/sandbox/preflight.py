@@ -13,6 +13,7 @@ from tandem.sandbox.models import HubModel
 from tandem.sandbox.staging import Staged, stage
 from tandem.sizing import catalog
 from tandem.sizing.facts import from_config
+from tandem.toolchain.errors import ToolchainError
 
 
 def _free_memory() -> int:
@@ -32,7 +33,7 @@ def stage_on_cpu(written: Json) -> tuple[Staged, list[HubModel]]:
     try:
         found = None if model.name.startswith("/") else models.look_up(model.name, model.revision)
         config = found.config if found else models.read_config(Path(model.name))
-    except SandboxError as error:
+    except (SandboxError, ToolchainError) as error:
         raise _refuse(str(error)) from None
     staged = stage(written, from_config(config), memory)
     if found and not any(file.endswith(".safetensors") for file in found.files):

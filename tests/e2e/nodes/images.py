@@ -21,7 +21,7 @@ import certifi
 from uv import find_uv_bin
 
 from tandem.sandbox import tools
-from tandem.sandbox.cache import cached
+from tandem.toolchain.cache import cached
 from tests.e2e.nodes.programs import Programs, run
 from tests.e2e.paths import ROOT
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from tandem.sandbox import tools
 from tandem.sandbox.errors import SandboxError
 from tandem.sandbox.waiting import wait_until
+from tandem.toolchain.progress import to_stderr
 from tests.e2e.nodes import images
 from tests.e2e.nodes.programs import Programs
 
@@ -95,6 +96,6 @@ def run_inside() -> int:
         (state / "images.tar").unlink(missing_ok=True)
         shutil.rmtree(state / "etcd", ignore_errors=True)
         if code:
-            tools.to_stderr(f"The logs of the cluster and its pods are in {state}")
+            to_stderr(f"The logs of the cluster and its pods are in {state}")
         else:
             shutil.rmtree(state)

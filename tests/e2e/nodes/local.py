@@ -12,6 +12,7 @@ from pathlib import Path
 from tandem.api.base import Json
 from tandem.sandbox.control_plane import ControlPlane
 from tandem.sandbox.errors import SandboxError
+from tandem.toolchain.errors import ToolchainError
 from tests.e2e.cluster import Cluster, is_ready, wait
 from tests.e2e.nodes import images, isolation, settings
 from tests.e2e.nodes.programs import Programs, run
@@ -144,7 +145,7 @@ def run_on_local_cluster(main: Callable[[LocalCluster], int]) -> int:
         cluster = LocalCluster(state)
         cluster.start()
         return main(cluster)
-    except SandboxError as error:
+    except (SandboxError, ToolchainError) as error:
         print(error, file=sys.stderr)
         return 1
     except KeyboardInterrupt:

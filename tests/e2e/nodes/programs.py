@@ -8,8 +8,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tandem.sandbox import tools
-from tandem.sandbox.cache import cached
 from tandem.sandbox.errors import SandboxError
+from tandem.toolchain.cache import cached
+from tandem.toolchain.environments import conda_env
+from tandem.toolchain.progress import to_stderr
 
 _PACKAGES = ("busybox-static", "containerd", "iproute2", "nftables", "runc", "tini")
 _WRAPPED = ("containerd", "containerd-shim-runc-v2", "ctr", "ip", "nft", "runc")
@@ -25,7 +27,7 @@ def run(*argv: str | Path, stdin: str | None = None) -> str:
 def _unpack(path: Path) -> None:
     if not shutil.which("apt-get"):
         raise SandboxError("The nodes are built from Debian's packages. Elsewhere, pass --kubeconfig.")
-    tools.to_stderr(f"Downloading Debian's {', '.join(_PACKAGES)} (first run only)")
+    to_stderr(f"Downloading Debian's {', '.join(_PACKAGES)} (first run only)")
     with TemporaryDirectory() as scratch:
         for folder in ("lists", "archives"):
             Path(scratch, folder, "partial").mkdir(parents=True)
@@ -58,7 +60,7 @@ class Programs:
         return cls(
             kubernetes=tools.kubernetes(),
             debian=cached("debian-" + "-".join(_PACKAGES), _unpack) / "bin",
-            network=tools.conda_env("node", ("coredns", "cni-plugins")),
+            network=conda_env("node", ("coredns", "cni-plugins")),
         )
 
     @property

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from tandem.sandbox.errors import SandboxError
+from tandem.toolchain.errors import ToolchainError
 
 
 def cache_dir() -> Path:
@@ -36,7 +36,7 @@ def cached(name: str, build: Callable[[Path], None]) -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
         lock = (path.parent / f".{name}.lock").open("w")
     except OSError as error:
-        raise SandboxError(f"Cannot write to the cache: {error}. Set TANDEM_CACHE to a writable folder.") from error
+        raise ToolchainError(f"Cannot write to the cache: {error}. Set TANDEM_CACHE to a writable folder.") from error
     with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not finished.exists():
@@ -45,6 +45,6 @@ def cached(name: str, build: Callable[[Path], None]) -> Path:
             try:
                 build(path)
             except OSError as error:
-                raise SandboxError(f"Cannot fill {path}: {error}. Free space, or set TANDEM_CACHE.") from error
+                raise ToolchainError(f"Cannot fill {path}: {error}. Free space, or set TANDEM_CACHE.") from error
             finished.touch()
     return path
