@@ -20,7 +20,7 @@ from tandem.api.revision import Layout
 from tandem.api.spec import Spec
 from tandem.cli.plan import command
 from tandem.sizing.facts import from_config
-from tandem.sizing.plan import plan
+from tandem.sizing.size import size
 from tandem.toolchain.cache import cache_dir, cached
 
 VERSION = "0.12.0"
@@ -140,7 +140,7 @@ def compare(environment: Path, folder: Path, pair: str, fresh: bool) -> tuple[st
     timings = []
     for _ in range(9):
         started = time.process_time()
-        pools = plan(spec, from_config(config), None).pools
+        pools = size(spec, from_config(config), None).pools
         timings.append(time.process_time() - started)
     seconds = statistics.median(timings)
 

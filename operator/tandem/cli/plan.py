@@ -18,8 +18,8 @@ from tandem.revision.freeze import Lookups, freeze
 from tandem.sizing import catalog, transfer
 from tandem.sizing.facts import from_config
 from tandem.sizing.gpus import GIB
-from tandem.sizing.plan import plan
 from tandem.sizing.search import SIZES, Option
+from tandem.sizing.size import size
 from tandem.sizing.workload import Workload
 
 
@@ -43,7 +43,7 @@ def report(deployment: InferenceDeployment, config: Json | None) -> Json:
     spec = deployment.spec
     revision = freeze(deployment, Lookups(config=config), Site(), None)
     router.build_deployment(deployment.metadata, spec, revision.resolved.router_image, 0)  # For its refusals.
-    planned = plan(spec, from_config(config) if config else catalog.lookup(spec.model.name), None)
+    planned = size(spec, from_config(config) if config else catalog.lookup(spec.model.name), None)
     found: Json = {
         "name": deployment.metadata.name,
         "engine": spec.engine.name,

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
-from tandem.api import keys
 from tandem.api.problems import Problem, Refusal
 from tandem.api.revision import Fabric, Placement
+from tandem.api.roles import ROLES
 from tandem.api.site import DYNAMO_VERSION
 from tandem.api.spec import Spec
 from tandem.api.units import size_bytes
@@ -37,7 +37,7 @@ class Worker:
 
     @property
     def reads_prompts(self) -> bool:
-        return self.role == keys.PREFILL or not self.spec.disaggregated
+        return ROLES[self.role].reads_prompts or not self.spec.disaggregated
 
     @property
     def efa(self) -> bool:

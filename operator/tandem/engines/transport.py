@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from tandem.api import keys
 from tandem.api.problems import Problem, Refusal
 from tandem.api.revision import Fabric, Placement
+from tandem.api.roles import ROLES
 from tandem.api.site import Node
 from tandem.api.spec import Spec
 from tandem.engines.base import Report, Worker
@@ -108,8 +108,9 @@ def unread_kv_gauges(worker: Worker) -> list[str]:
 
     Only vLLM needs one. SGLang keeps such a request in flight, and Dynamo waits for TensorRT-LLM's after SIGTERM.
     """
+    sends = ROLES[worker.role].kv_direction == "send"
     # Blocks that only the prefix cache keeps count as free.
-    return ["vllm:kv_cache_usage_perc"] if worker.spec.engine.name == "vllm" and worker.role == keys.PREFILL else []
+    return ["vllm:kv_cache_usage_perc"] if worker.spec.engine.name == "vllm" and sends else []
 
 
 def admits_tcp(ucx_tls: str) -> bool:

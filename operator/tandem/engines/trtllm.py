@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tandem.api import keys
+from tandem.api.roles import ROLES
 from tandem.engines import base
 from tandem.engines.base import PARALLELISM, Engine, Report, Setting, Worker, words
 
@@ -40,7 +40,7 @@ def _settings(worker: Worker) -> list[Setting]:
         Setting("--publish-metrics", True),
         Setting("--trtllm.trust_remote_code", model.trust_remote_code, "spec.model.trustRemoteCode"),
         Setting("--trtllm.cache_transceiver_config.backend", spec.disaggregated and "NIXL", "spec.kvTransfer"),
-        Setting("--trtllm.disable_overlap_scheduler", worker.role == keys.PREFILL),
+        Setting("--trtllm.disable_overlap_scheduler", not ROLES[worker.role].generates),
         # Without it, a prompt longer than one step's 8,192 tokens is rejected.
         Setting("--trtllm.enable_chunked_prefill", worker.reads_prompts),
         *_speculation(worker),

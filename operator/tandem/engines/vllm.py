@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from difflib import get_close_matches
 
-from tandem.api import keys
 from tandem.api.base import Json
+from tandem.api.roles import ROLES
 from tandem.engines import base, batch, parsers
 from tandem.engines.base import LEADER, PARALLELISM, RENDEZVOUS_PORT, Engine, Ranks, Report, Setting, Worker, words
 
+_CONNECTOR_ROLES = {"send": "kv_producer", "receive": "kv_consumer"}
 KV_DTYPES = words(
     """auto bfloat16 float16 fp8 fp8_ds_mla fp8_e4m3 fp8_e5m2 fp8_inc fp8_per_token_head int4_per_token_head
     int8_per_token_head nvfp4 nvfp4_4over6 nvfp4_ds_mla turboquant_3bit_nc turboquant_4bit_nc turboquant_k3v4_nc
@@ -75,7 +76,7 @@ def _connector(worker: Worker) -> list[Setting]:
     chosen: list[Json] = []
     role = "kv_both"
     if worker.spec.disaggregated:
-        role = "kv_producer" if worker.role == keys.PREFILL else "kv_consumer"
+        role = _CONNECTOR_ROLES[ROLES[worker.role].kv_direction]
         chosen.append(_named("NixlConnector", role, backends=["LIBFABRIC" if worker.efa else "UCX"]))
     if worker.offload:
         # Every pod of a data rank that spans nodes maps the rank's whole amount.

@@ -22,7 +22,7 @@ from tandem.revision import identity
 from tandem.revision.identity import revision_name
 from tandem.sizing import catalog
 from tandem.sizing.facts import ModelFacts, from_config
-from tandem.sizing.plan import Plan, plan
+from tandem.sizing.size import Sizing, size
 
 __all__ = ["Lookups", "carried_commits", "freeze", "revision_name"]
 
@@ -64,7 +64,7 @@ def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previo
     kept = _unchanged(inputs, previous)
     earlier = previous.resolved if previous else None
     facts = _facts(spec, lookups.config, report)
-    layout = _plan(spec, facts, lookups.nodes, earlier, kept)
+    layout = _size(spec, facts, lookups.nodes, earlier, kept)
     report.warnings += layout.warnings
     pools = dict(layout.pools)
     fabric = _fabric(spec, pools, lookups.nodes, earlier, "fabric" in kept, report)
@@ -123,9 +123,9 @@ def _facts(spec: Spec, config: Json | None, report: Report) -> ModelFacts | None
         return None
 
 
-def _plan(
+def _size(
     spec: Spec, facts: ModelFacts | None, nodes: Sequence[Node] | None, earlier: Resolved | None, kept: Collection[str]
-) -> Plan:
+) -> Sizing:
     pools = {role: placement for role, placement in (earlier.pools if earlier else {}).items() if role in spec.pools}
     same_gpu = {role: placement for role, placement in pools.items() if f"{role}.gpu" in kept}
     if earlier and keys.DECODE in same_gpu and spec.prefill and spec.gpu_of(keys.PREFILL) == spec.gpu_of(keys.DECODE):
@@ -134,8 +134,8 @@ def _plan(
     if pools.keys() - same_gpu.keys():
         # The nodes are read again. If they have all been scaled away, what they last were still stands.
         with suppress(Refusal):
-            return plan(spec, facts, nodes, previous=same_gpu, keep=keep)
-    return plan(spec, facts, nodes, previous=pools | same_gpu, keep=keep)
+            return size(spec, facts, nodes, previous=same_gpu, keep=keep)
+    return size(spec, facts, nodes, previous=pools | same_gpu, keep=keep)
 
 
 def _fabric(

@@ -15,7 +15,7 @@ from tandem.api.spec import Spec
 from tandem.sandbox import cpu_limits
 from tandem.sandbox.nodes import StandInNode
 from tandem.sizing.facts import ModelFacts
-from tandem.sizing.plan import plan
+from tandem.sizing.size import size
 
 EXAMPLE = Path(__file__).with_name("example.yaml")
 VLLM_EXAMPLE = Path(__file__).with_name("example-vllm.yaml")
@@ -99,7 +99,7 @@ def _place_on_cpu(spec: Spec, facts: ModelFacts, memory: float) -> dict[str, Pla
     untyped = any(not spec.gpu_of(role).type for role in spec.pools)
     resource = spec.gpu.resource_name or StandInNode.gpu_resource
     nodes = [Node.of(StandInNode("any", gpu_resource=resource).body())] if untyped else None
-    placements = plan(spec, facts, nodes).pools
+    placements = size(spec, facts, nodes).pools
     if problems := [*cpu_limits.of_layouts(placements)]:
         raise Refusal(problems)
     return placements
@@ -112,7 +112,7 @@ def stage(written: Json, facts: ModelFacts | None = None, memory: float = inf) -
     """
     body, left_out = _fit(written, "vllm" if facts else "mocker")
     spec = Spec.model_validate(body)
-    placements = _place_on_cpu(spec, facts, memory) if facts else plan(spec, None, None).pools
+    placements = _place_on_cpu(spec, facts, memory) if facts else size(spec, None, None).pools
     pods = spec.router.replicas + sum(spec.pools[role].bounds[0] * each.nodes for role, each in placements.items())
     if pods > MAX_PODS:
         message = f"starts with {pods} pods, and the demo runs at most {MAX_PODS}; lower the replica counts"

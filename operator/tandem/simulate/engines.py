@@ -8,7 +8,7 @@ from tandem.api.revision import Placement
 from tandem.api.spec import Spec
 from tandem.sizing.facts import ModelFacts
 from tandem.sizing.gpus import GPUS
-from tandem.sizing.plan import plan
+from tandem.sizing.size import size
 
 SYSTEMS = {
     "a100": "a100_sxm",
@@ -29,7 +29,7 @@ def describe(spec: Spec, facts: ModelFacts | None, model: str) -> tuple[dict[str
     """Engine settings and GPUs a replica, by role. `model` is a hub id, or a folder with config.json."""
     if spec.engine.name == "mocker":  # it stands in for a real engine, so that is what is timed
         spec = spec.model_copy(update={"engine": spec.engine.model_copy(update={"name": "vllm"})})
-    planned = plan(spec, facts, None)
+    planned = size(spec, facts, None)
     if planned.workload is None:
         message = "is not in the built-in table of models; pass its config.json with --model-config"
         raise Refusal([Problem("spec.model.name", message)])

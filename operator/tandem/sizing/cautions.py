@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from tandem.api.keys import DECODE, PREFILL
+from tandem.api.roles import ROLES
 from tandem.api.spec import Spec
 from tandem.api.units import size_bytes
 from tandem.sizing import memory, rules, workload
@@ -52,7 +53,7 @@ def about_pool(pool: PoolSearch, option: Option) -> Iterator[str]:
         yield f"{path}: may not fit: {pool.shortage(layout, option.estimate.memory)}; use a larger layout, or {remedy}"
     yield from _costly_context(pool, option)
     if not option.estimate.meets_slo:
-        field = ".ttft" if pool.role == PREFILL else ".itl" if pool.spec.disaggregated else ""
+        field = f".{ROLES[pool.role].latency}" if pool.spec.disaggregated else ""
         yield f"spec.slo{field}: the {pool.role} pool is estimated to miss it; relax it, or use more or faster GPUs"
     formats = {facts.precision.attention, facts.precision.routed if facts.experts else facts.precision.dense}
     for fmt, bits in (("nvfp4", 4), ("fp8", 8)):

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from tandem.api.keys import PREFILL
 from tandem.api.revision import Layout
+from tandem.api.roles import ROLES
 from tandem.api.spec import Spec
 from tandem.sizing import workload
 from tandem.sizing.facts import ModelFacts
@@ -153,7 +153,7 @@ def _engine(spec: Spec, role: str, layout: Layout) -> Fault | None:
         return None
     if engine == "vllm" and spec.disaggregated:
         return Fault("pipeline", "vLLM's NIXL connector cannot move KV to or from pipeline stages")
-    if engine == "sglang" and method and (role, method) != (PREFILL, "mtp"):
+    if engine == "sglang" and method and (ROLES[role].generates or method != "mtp"):
         return Fault("pipeline", f"SGLang cannot run {method} speculation in {role} pipeline stages")
     return None
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import product
 from math import inf
 
-from tandem.api.keys import PREFILL
 from tandem.api.revision import Layout
+from tandem.api.roles import ROLES
 from tandem.api.spec import Spec
 from tandem.api.units import seconds
 from tandem.sizing import memory, rules, workload
@@ -164,7 +164,7 @@ class PoolSearch:
         tokens, slo = memory.kv_tokens(work, layout, held), self.spec.slo
         prefill = replica.prefill_seconds()
         prompt_in_time = not slo.ttft or prefill * _QUEUEING <= seconds(slo.ttft)
-        if self.role == PREFILL:
+        if not ROLES[self.role].generates:
             return Estimate(held, tokens, prefill, layout.data, layout.data * layout.pipeline / prefill, prompt_in_time)
 
         room = int(held.kv / max(1, memory.sequence_bytes(work, layout, work.prompt + work.reply)))

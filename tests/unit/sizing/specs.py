@@ -9,7 +9,7 @@ from tandem.api.problems import Refusal
 from tandem.api.site import Node
 from tandem.api.spec import Spec
 from tandem.sizing import catalog
-from tandem.sizing.plan import plan
+from tandem.sizing.size import size
 
 ROOT = Path(__file__).parents[3]
 MODELS = ROOT / "tests/data/models"
@@ -42,7 +42,7 @@ def spec_of(name=SMALL, gpu="h100", engine="vllm", prefill=None, decode=None, mo
 
 def planned(*args, nodes=None, previous=None, keep=(), **kwargs):
     spec = spec_of(*args, **kwargs)
-    return plan(spec, catalog.lookup(spec.model.name), nodes, previous=previous or {}, keep=keep)
+    return size(spec, catalog.lookup(spec.model.name), nodes, previous=previous or {}, keep=keep)
 
 
 def refused(*args, **kwargs):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tandem.api.problems import Refusal
 from tandem.sizing import catalog
 from tandem.sizing.facts import from_config
-from tandem.sizing.plan import plan
+from tandem.sizing.size import size
 from tests.unit.sizing.specs import DEEPSEEK, LLAMA, MODELS, SMALL, config_of, spec_of, warned
 
 REDUCED = [path.stem.replace("--", "/") for path in sorted(MODELS.glob("*.json")) if "EAGLE" not in path.name]
@@ -133,13 +133,13 @@ def test_a_nested_language_model_reads_as_a_flat_one():
 
 @pytest.mark.parametrize("change", [{"model_type": "novel"}, {"quantization_config": {"quant_method": "novel"}}])
 def test_an_unknown_model_is_an_estimate_and_is_never_refused_for_memory(change):
-    result = plan(spec_of("org/novel", "l4", decode={"tensor": 1}), from_config(config_of(LLAMA) | change), None)
+    result = size(spec_of("org/novel", "l4", decode={"tensor": 1}), from_config(config_of(LLAMA) | change), None)
     assert warned(result, "rough estimate")
     assert warned(result, "may not fit")
 
 
 def test_a_format_that_only_the_name_declares_is_assumed_aloud():
-    result = plan(spec_of("org/Llama-70B-FP8"), from_config(config_of(LLAMA)), None)
+    result = size(spec_of("org/Llama-70B-FP8"), from_config(config_of(LLAMA)), None)
     assert result.workload.facts.weight_bytes < 75e9
     assert warned(result, "fp8 was assumed from its name")
 
@@ -173,4 +173,4 @@ def test_a_damaged_config_is_planned_or_refused_and_never_crashes(name, data):
     text = config.get("text_config", config)
     text |= data.draw(st.dictionaries(st.sampled_from(sorted(text)), JUNK, min_size=1, max_size=3))
     with contextlib.suppress(Refusal):
-        assert plan(spec_of(name, "b300", prefill={}), from_config(config), None).pools.keys() == {"prefill", "decode"}
+        assert size(spec_of(name, "b300", prefill={}), from_config(config), None).pools.keys() == {"prefill", "decode"}

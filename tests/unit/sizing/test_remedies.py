@@ -11,7 +11,7 @@ import pytest
 from tandem.api.problems import Refusal
 from tandem.api.spec import Spec
 from tandem.sizing import catalog
-from tandem.sizing.plan import plan
+from tandem.sizing.size import size
 from tests.unit.sizing.specs import DEEPSEEK, LLAMA, QWEN_MOE, SMALL, planned, refused, sizes, spec_of
 
 MODELS = [
@@ -62,7 +62,7 @@ def put(spec, path, value):
 
 def problems_of(spec):
     try:
-        plan(Spec.model_validate(spec), catalog.lookup(spec["model"]["name"]), None)
+        size(Spec.model_validate(spec), catalog.lookup(spec["model"]["name"]), None)
     except Refusal as refusal:
         return refusal.problems
     return ()
@@ -185,4 +185,4 @@ def test_a_model_problem_comes_with_the_gpu_type_that_would_be_asked_for_next():
 def test_a_model_that_fits_no_gpu_is_told_so():
     facts = catalog.lookup(LLAMA)
     with pytest.raises(Refusal, match=r"spec.model.name: .* use a quantized checkpoint or a smaller model"):
-        plan(spec_of(LLAMA), replace(facts, dense_parameters=10_000 * facts.dense_parameters), None)
+        size(spec_of(LLAMA), replace(facts, dense_parameters=10_000 * facts.dense_parameters), None)

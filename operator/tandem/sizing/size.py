@@ -20,7 +20,7 @@ _RUNNERS_UP = 3
 
 
 @dataclass(frozen=True)
-class Plan:
+class Sizing:
     pools: dict[str, Placement]
     warnings: tuple[str, ...] = ()
     workload: Workload | None = None
@@ -28,21 +28,21 @@ class Plan:
     """For each pool, the choice and then its runners-up. Empty for the mocker."""
 
 
-def plan(
+def size(
     spec: Spec,
     facts: ModelFacts | None,
     nodes: Sequence[Node] | None,
     *,
     previous: Mapping[str, Placement] = MappingProxyType({}),
     keep: Collection[str] = (),
-) -> Plan:
+) -> Sizing:
     """`nodes` is None without a cluster. Roles in `keep` keep their previous layout while it works. Raises Refusal."""
     if spec.engine.name == "mocker":
         pools = {role: _simulated(spec, role, nodes) for role in spec.pools}
         sizes = {role: placement.layout.gpus for role, placement in pools.items()}
         if problems := remedies.for_budget(spec, sizes):
             raise Refusal(problems)
-        return Plan(pools, tuple(cautions.about_budget(spec, sizes)))
+        return Sizing(pools, tuple(cautions.about_budget(spec, sizes)))
     trial = Trial(spec, facts, nodes, previous)
     if problems := remedies.for_model(trial):
         raise Refusal(problems)
@@ -68,7 +68,7 @@ def _simulated(spec: Spec, role: str, nodes: Sequence[Node] | None) -> Placement
     return placed.model_copy(update={"gpus_per_node": gpu.per_node})
 
 
-def _choose(spec: Spec, searches: Mapping[str, PoolSearch]) -> Plan | None:
+def _choose(spec: Spec, searches: Mapping[str, PoolSearch]) -> Sizing | None:
     """None if no layouts can start, exchange KV and fit the budget."""
     for pool in searches.values():
         remedies.require_knowledge(pool)
@@ -92,4 +92,4 @@ def _choose(spec: Spec, searches: Mapping[str, PoolSearch]) -> Plan | None:
         role: tuple({id(choice[index]): choice[index] for choice in choices}.values())[: 1 + _RUNNERS_UP]
         for index, role in enumerate(searches)
     }
-    return Plan(pools, tuple(dict.fromkeys(warnings)), first.work, best)
+    return Sizing(pools, tuple(dict.fromkeys(warnings)), first.work, best)
