@@ -1,5 +1,5 @@
 # gpt-oss-120b in MXFP4 on TensorRT-LLM, sized and scaled to a latency target. Its routers need internet access, or
-# a copy of the o200k_base vocabulary: see docs/engines.md.
+# a copy of the o200k_base vocabulary: see docs/reference/engines.md.
 apiVersion: serving.tandem.dev/v1alpha1
 kind: InferenceDeployment
 metadata:

@@ -21,7 +21,10 @@ def generated() -> dict[str, str]:
         "lease": rbac.LEASE_RULES,
         "dcgm": rbac.DCGM_RULES,
     }
-    files = {"charts/tandem/files/rbac.yaml": _yaml(rules), "docs/api.md": f"<!-- {NOTICE} -->\n{reference.markdown()}"}
+    files = {
+        "charts/tandem/files/rbac.yaml": _yaml(rules),
+        "docs/reference/api.md": f"<!-- {NOTICE} -->\n{reference.markdown()}",
+    }
     for definition in crd.definitions():
         for folder in ("crds", "charts/tandem/files/crds"):
             files[f"{folder}/{definition['metadata']['name']}.yaml"] = _yaml(definition)

@@ -1,6 +1,6 @@
 """The traces, and how each rival is set for each.
 
-The traces are public data and are not part of this project: docs/autoscaling-policy.md credits them and says where
+The traces are public data and are not part of this project: docs/concepts/autoscaling.md credits them and says where
 to get them.
 """
 

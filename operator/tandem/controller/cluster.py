@@ -67,7 +67,10 @@ class Cluster:
     async def sync(
         self, key: Key, desired: Sequence[Json], *, prune: bool = True, keep: Collection[str] = ()
     ) -> builtins.list[Refusal]:
-        """Applies what differs, in order, then deletes owned children that are not desired. See docs/operator.md."""
+        """Applies what differs, in order, then deletes owned children that are not desired.
+
+        See docs/reference/operator.md.
+        """
         owner = self._living(key)
         refusals = await Sync(self._api, self._cache, owner).run(desired, prune=prune, keep=keep) if owner else []
         if refusals:

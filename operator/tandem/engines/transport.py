@@ -93,7 +93,7 @@ def env(worker: Worker) -> dict[str, str]:
         settings["FI_EFA_ENABLE_SHM_TRANSFER"] = "0"
     elif worker.fabric.transport == "TCP":
         settings = {"UCX_TLS": f"tcp,{_INSIDE_A_NODE}", "UCX_NET_DEVICES": devices}
-        # UCX's own segments are so small that they make a transfer several times slower: see docs/gpu-checks.md.
+        # UCX's own segments are so small that they make a transfer several times slower: see docs/design/gpu-checks.md.
         settings |= dict.fromkeys(("UCX_TCP_TX_SEG_SIZE", "UCX_TCP_RX_SEG_SIZE"), "1M")
     else:
         # With no tcp to fall back on, a missing NIC is an error instead of a slow transfer.
