@@ -40,7 +40,7 @@ CONCURRENCY = 16
 EDITS = 200
 PATIENCE = 480
 UID = "00000000-0000-0000-0000-000000000000"
-WORKLOAD = Kind("apps/v1", "Deployment")
+WORKLOAD = kinds.KNOWN["apps/v1", "Deployment"]
 
 
 def say(text):

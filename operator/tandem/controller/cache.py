@@ -58,8 +58,9 @@ class Cache:
         }
 
     def put(self, body: Json) -> None:
-        if store := self.stores.get(Kind(body.get("apiVersion", ""), body.get("kind", ""))):
-            store.put(body)
+        kind = kinds.KNOWN.get((body.get("apiVersion", ""), body.get("kind", "")))
+        if kind in self.stores:
+            self.stores[kind].put(body)
 
     def children(self, key: Key) -> dict[tuple[Kind, str], Entry]:
         return self._children.get(key, {})

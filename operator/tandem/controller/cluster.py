@@ -52,7 +52,7 @@ class Cluster:
         return self._cache.nodes()
 
     def serves(self, api_version: str, kind: str) -> bool:
-        return self._serves(Kind(api_version, kind))
+        return self._serves(kinds.KNOWN[api_version, kind])
 
     def edits_waiting(self) -> bool:
         return self._queue.edits_waiting()
@@ -101,17 +101,17 @@ class Cluster:
         self._cache.put(live)
 
     async def get(self, api_version: str, kind: str, namespace: str, name: str) -> Json | None:
-        return await self._api.get(Kind(api_version, kind).path(namespace, name)) if name else None
+        return await self._api.get(kinds.KNOWN[api_version, kind].path(namespace, name)) if name else None
 
     async def list(self, api_version: str, kind: str, namespace: str, selector: str) -> builtins.list[Json]:
-        pages = self._api.pages(Kind(api_version, kind), namespace, selector)
+        pages = self._api.pages(kinds.KNOWN[api_version, kind], namespace, selector)
         return [item async for items, _ in pages for item in items]
 
     async def patch(
         self, api_version: str, kind: str, namespace: str, name: str, body: Json, subresource: str = ""
     ) -> None:
         """A merge patch. An object that is gone is no error."""
-        path = Kind(api_version, kind).path(namespace, name, subresource)
+        path = kinds.KNOWN[api_version, kind].path(namespace, name, subresource)
         try:
             self._cache.put(await self._api.request("PATCH", path, body, content_type=MERGE))
         except ApiError as error:

@@ -190,7 +190,7 @@ class Api:
             page = await self.request("GET", kind.path(namespace), params=params)
             items = page.get("items") or []
             for item in items:
-                item["apiVersion"], item["kind"] = kind
+                item["apiVersion"], item["kind"] = kind.api_version, kind.name
             yield items, int(page["metadata"]["resourceVersion"])
             params["continue"] = page["metadata"].get("continue", "")
             if not params["continue"]:

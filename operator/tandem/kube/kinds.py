@@ -1,4 +1,4 @@
-"""The kinds that the operator watches, and where the API server keeps any kind."""
+"""The kinds that Tandem uses, and where the API server keeps them."""
 
 from typing import NamedTuple
 from urllib.parse import quote
@@ -13,14 +13,14 @@ Key = tuple[str, str]
 class Kind(NamedTuple):
     api_version: str
     name: str
+    plural: str
 
-    @classmethod
-    def of(cls, body: Json) -> "Kind":
-        return cls(body["apiVersion"], body["kind"])
+    @staticmethod
+    def of(body: Json) -> "Kind":
+        return KNOWN[body["apiVersion"], body["kind"]]
 
     def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
-        plural = f"{self.name.lower()}s".replace("cys", "cies")
-        parts = [*(("namespaces", namespace) if namespace else ()), plural, name, subresource]
+        parts = [*(("namespaces", namespace) if namespace else ()), self.plural, name, subresource]
         root = "apis" if "/" in self.api_version else "api"
         return f"/{root}/{self.api_version}/" + "/".join(_segment(part) for part in parts if part)
 
@@ -30,34 +30,45 @@ def _segment(text: str) -> str:
     return quote(text, safe="") if text.strip(".") else text.replace(".", "%2E")
 
 
-DEPLOYMENT = Kind(keys.API_VERSION, keys.KIND)
-NODE = Kind("v1", "Node")
-POD = Kind("v1", "Pod")
-ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice")
-EVENT = Kind("v1", "Event")
-LEASE = Kind("coordination.k8s.io/v1", "Lease")
+DEPLOYMENT = Kind(keys.API_VERSION, keys.KIND, keys.PLURAL)
+NODE = Kind("v1", "Node", "nodes")
+POD = Kind("v1", "Pod", "pods")
+ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
+EVENT = Kind("v1", "Event", "events")
+LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 
+READ_BY_NAME = (
+    Kind("v1", "Secret", "secrets"),
+    Kind("v1", "ConfigMap", "configmaps"),
+    Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
+)
 CREATE_ONLY = (
-    Kind(keys.API_VERSION, keys.SCALE_KIND),
-    Kind("apps/v1", "ControllerRevision"),
-    Kind("batch/v1", "Job"),
+    Kind(keys.API_VERSION, keys.SCALE_KIND, keys.SCALE_PLURAL),
+    Kind("apps/v1", "ControllerRevision", "controllerrevisions"),
+    Kind("batch/v1", "Job", "jobs"),
 )
 OPTIONAL = (
-    Kind("gateway.networking.k8s.io/v1", "HTTPRoute"),
-    Kind("scheduling.volcano.sh/v1beta1", "PodGroup"),
-    Kind("scheduling.x-k8s.io/v1alpha1", "PodGroup"),
+    Kind("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes"),
+    Kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups"),
+    Kind("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups"),
 )
 CHILDREN = (
     POD,
-    Kind("v1", "Service"),
-    Kind("v1", "ServiceAccount"),
-    Kind("apps/v1", "Deployment"),
-    Kind("apps/v1", "StatefulSet"),
-    Kind("policy/v1", "PodDisruptionBudget"),
-    Kind("rbac.authorization.k8s.io/v1", "Role"),
-    Kind("rbac.authorization.k8s.io/v1", "RoleBinding"),
-    Kind("networking.k8s.io/v1", "NetworkPolicy"),
+    Kind("v1", "Service", "services"),
+    Kind("v1", "ServiceAccount", "serviceaccounts"),
+    Kind("apps/v1", "Deployment", "deployments"),
+    Kind("apps/v1", "StatefulSet", "statefulsets"),
+    Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"),
+    Kind("rbac.authorization.k8s.io/v1", "Role", "roles"),
+    Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings"),
+    Kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies"),
     *CREATE_ONLY,
     *OPTIONAL,
 )
 CHILD_SELECTOR = f"{keys.MANAGED_BY_LABEL}={keys.MANAGER}"
+
+KNOWN = {
+    (kind.api_version, kind.name): kind
+    for kind in (DEPLOYMENT, NODE, ENDPOINT_SLICE, EVENT, LEASE, *READ_BY_NAME, *CHILDREN)
+}
+"""By apiVersion and kind. A plural cannot be derived from those, so any kind that Tandem uses is listed here."""

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from kubernetes.aio.client import Configuration
 from yarl import URL
 
+from tandem.api import rbac
 from tandem.cli.operator import command
 from tandem.controller import drift, logs
 from tandem.controller.events import MAX_MESSAGE, Events
@@ -55,9 +56,21 @@ def test_credentials_that_an_error_quotes_are_blanked_out_of_the_log():
 
 
 def test_a_name_from_a_spec_stays_one_path_segment():
-    secret = Kind("v1", "Secret")
+    secret = kinds.KNOWN["v1", "Secret"]
     assert secret.path("ns", "../../other/secrets/x?y").endswith("/ns/secrets/..%2F..%2Fother%2Fsecrets%2Fx%3Fy")
     assert secret.path("ns", "..").endswith("/secrets/%2E%2E")
+
+
+def test_a_plural_is_stated_and_never_guessed():
+    assert Kind("networking.k8s.io/v1", "Ingress", "ingresses").path() == "/apis/networking.k8s.io/v1/ingresses"
+    with pytest.raises(KeyError, match="Gadget"):
+        Kind.of({"apiVersion": "example.com/v1", "kind": "Gadget"})
+
+
+def test_every_kind_is_at_a_path_that_the_operators_roles_name():
+    rules = (*rbac.NAMESPACED_RULES, *rbac.CLUSTER_RULES, *rbac.LEASE_RULES)
+    granted = {(group, plural) for rule in rules for group in rule["apiGroups"] for plural in rule["resources"]}
+    assert {(kind.api_version.rpartition("/")[0], kind.plural) for kind in kinds.KNOWN.values()} <= granted
 
 
 def test_drift_is_a_lost_field_and_not_a_default_in_a_lists_key():
