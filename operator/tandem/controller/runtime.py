@@ -76,9 +76,8 @@ class Runtime:
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
 
     def _stalls(self) -> list[str]:
-        stuck = self._queue.longest_pass() > self._options.stall_timeout
         watches = [f"the watch of {name} has stalled" for name in self._watches.stalled()]
-        return [*watches, *(["reconciling has stalled"] if stuck else [])]
+        return [*watches, *(["reconciling has stalled"] if self._queue.stalled() else [])]
 
     def _unready(self) -> list[str]:
         return [f"not in step with {name}" for name in self._watches.unsynced()]

@@ -28,7 +28,7 @@ class Result:
 Pass = Callable[[Key], Awaitable[Result]]
 _FIRST_BACKOFF = 0.25
 _MAX_BACKOFF = 120
-_PASS_TIMEOUT = 600
+_PASS_TIMEOUT = 300
 
 
 class Priority(IntEnum):
@@ -77,8 +77,9 @@ class WorkQueue:
     def edits_waiting(self) -> bool:
         return bool(self._lanes[Priority.EDIT])
 
-    def longest_pass(self) -> float:
-        return time.monotonic() - min(self._running.values()) if self._running else 0
+    def stalled(self) -> bool:
+        """A pass has long outlived its timeout, so only a restart can end it."""
+        return any(time.monotonic() - started > 2 * _PASS_TIMEOUT for started in self._running.values())
 
     async def run(self, reconcile: Pass, synced: Callable[[], Awaitable[None]]) -> None:
         """Runs passes until cancelled, and cancels them then. None starts before `synced` returns."""
@@ -115,9 +116,10 @@ class WorkQueue:
         DEPLOYMENT.set(key)
         self._cancel_timer(key)
         self._resting.discard(key)
+        timeout = asyncio.timeout(_PASS_TIMEOUT)
         try:
             with metrics.RECONCILE_SECONDS.time():
-                async with asyncio.timeout(_PASS_TIMEOUT):
+                async with timeout:
                     result = await reconcile(key)
         except Conflict as conflict:
             metrics.RECONCILES.labels("conflict").inc()
@@ -126,7 +128,8 @@ class WorkQueue:
         except Exception as error:
             metrics.RECONCILES.labels("error").inc()
             delay = self._backoff(key)
-            log.error("The pass failed; next in %.1f s: %s", delay, error, exc_info=not isinstance(error, ApiError))
+            cause = f"it did not end within {_PASS_TIMEOUT} s" if timeout.expired() else error
+            log.error("The pass failed; next in %.1f s: %s", delay, cause, exc_info=not isinstance(error, ApiError))
             if self._wanted.get(key) != Priority.EDIT:
                 self._wanted.pop(key, None)
                 self._resting.add(key)

@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import json
 import logging
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -11,14 +12,15 @@ from yarl import URL
 
 from tandem.api import rbac
 from tandem.cli.operator import command
-from tandem.controller import drift, logs
+from tandem.controller import drift, logs, workqueue
 from tandem.controller.events import MAX_MESSAGE, Events
 from tandem.controller.options import Options
 from tandem.controller.runtime import Runtime
-from tandem.controller.workqueue import Priority
+from tandem.controller.workqueue import Priority, Result
 from tandem.kube import kinds
 from tandem.kube.client import Api, Conflict
 from tandem.kube.kinds import Kind
+from tests.unit.controller.test_workqueue import drain
 
 
 @pytest.mark.parametrize(
@@ -95,20 +97,36 @@ async def test_a_flood_of_events_keeps_the_newest_and_caps_each_message():
     assert len(first["message"].encode()) <= MAX_MESSAGE
 
 
-async def test_liveness_fails_while_a_pass_hangs():
-    runtime = Runtime(None, Options(watch_timeout=0), None)
-    started = asyncio.Event()
+@pytest.mark.parametrize("cancellable", [True, False])
+async def test_a_hung_pass_times_out_alone_and_fails_liveness_only_if_that_cannot_end_it(
+    cancellable, monkeypatch, caplog
+):
+    loop, skipped = asyncio.get_running_loop(), 0
+    monotonic = time.monotonic
+    monkeypatch.setattr(loop, "time", lambda: monotonic() + skipped)
+    monkeypatch.setattr(workqueue, "time", SimpleNamespace(monotonic=loop.time))
+    runtime, release = Runtime(None, Options(), None), asyncio.Event()
 
     async def hang(_):
-        started.set()
-        await asyncio.Event().wait()
+        try:
+            await release.wait()
+        finally:
+            if not cancellable:
+                await release.wait()
+        return Result()
 
-    assert "reconciling has stalled" not in runtime._stalls()
     runtime._queue.add(("ns", "m"), Priority.EDIT)
     task = asyncio.create_task(runtime._queue.run(hang, lambda: asyncio.sleep(0)))
-    await started.wait()
-    assert "reconciling has stalled" in runtime._stalls()
+    stalled = False
+    while skipped < 900:
+        skipped += 10
+        await drain()
+        stalled |= "reconciling has stalled" in runtime._stalls()
+    release.set()
     task.cancel()
+    await asyncio.gather(task, return_exceptions=True)
+    assert stalled != cancellable
+    assert "did not end within 300 s" in caplog.text
 
 
 @pytest.mark.parametrize("server", ["https://127.0.0.1:443", "https://127.0.0.1:6443/clusters/one"])

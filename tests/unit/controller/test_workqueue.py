@@ -65,7 +65,6 @@ async def test_an_edit_overtakes_any_number_of_stuck_routine_passes():
         queue.add(("ns", "999"), Priority.EDIT)
         await until(lambda: ("ns", "999") in started)
         assert len(started) < 20
-        assert queue.longest_pass() > 0
 
 
 async def test_no_pass_runs_before_the_cache_is_synced():
