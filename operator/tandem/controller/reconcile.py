@@ -85,7 +85,7 @@ class Reconciler:
             self._forget(key)
             return Result()
         state = self._remember(key, body["metadata"]["uid"])
-        stored = Status.model_validate(body.get("status") or {})
+        stored = await self._read_status(key, body.get("status") or {})
         try:
             deployment = InferenceDeployment.model_validate(body)
         except ValidationError as error:
@@ -113,6 +113,21 @@ class Reconciler:
         state.stored_revisions = [snapshot.stored_revisions[name] for name in snapshot.revisions]
         _measure(state.reported, snapshot, status)
         return Result(requeue_after=result.requeue_after(state.rejected) * random.uniform(0.8, 1.0))
+
+    async def _read_status(self, key: Key, written: Json) -> Status:
+        """Drops the fields that this operator cannot read, as a newer one may write. The pass works them out again."""
+        try:
+            return Status.model_validate(written)
+        except ValidationError as error:
+            unreadable = {problem["loc"][0] for problem in error.errors()}
+        status = Status.model_validate({name: value for name, value in written.items() if name not in unreadable})
+        await self._cluster.write_status(key, status.to_json())
+        for name in written.keys() & unreadable:
+            message = (
+                f"status.{name} is rebuilt, as this operator cannot read it. Upgrade the operator to match the CRD"
+            )
+            self._cluster.post_event(key, "Warning", "StatusRebuilt", f"{message}. It was: {written[name]}")
+        return status
 
     async def _observe(
         self, key: Key, deployment: InferenceDeployment, stored: Status, state: _DeploymentState

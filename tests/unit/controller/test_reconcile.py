@@ -1,0 +1,88 @@
+"""Whole passes, over a stand-in for the API server that stores what it is sent."""
+
+import contextlib
+import itertools
+from types import SimpleNamespace
+
+import orjson
+import pytest
+
+from tandem.api import keys
+from tandem.api.status import Status
+from tandem.controller.cache import Cache
+from tandem.controller.cluster import Cluster
+from tandem.controller.options import Options
+from tandem.controller.reconcile import Reconciler
+from tandem.controller.workqueue import WorkQueue
+
+KEY = ("ns", "m")
+
+
+class Rig:
+    def __init__(self):
+        self.writes, self.events, self.queue = [], [], WorkQueue()
+        self.cache = Cache(self.queue)
+        events = SimpleNamespace(post=lambda _, *event: self.events.append(event))
+        self.cluster = Cluster(self, self.cache, self.queue, events, lambda _: True)
+        self.reconciler = Reconciler(self.cluster, Options())
+        self._versions = itertools.count(1)
+        self.body = {
+            "apiVersion": keys.API_VERSION,
+            "kind": keys.KIND,
+            "metadata": {"namespace": "ns", "name": "m", "uid": "u", "generation": 1},
+            "spec": {"model": {"name": "org/model"}, "engine": {"name": "mocker"}, "decode": {"replicas": 1}},
+        }
+        self.change()
+
+    def _stored(self, body):
+        body["metadata"]["resourceVersion"] = str(next(self._versions))
+        body["metadata"].setdefault("uid", body["metadata"]["name"])
+        return orjson.loads(orjson.dumps(body))
+
+    def change(self, **fields):
+        self.body |= fields
+        self.body["metadata"]["generation"] += "spec" in fields
+        self.cache.put(self._stored(self.body))
+
+    async def get(self, _):
+        return self._stored(self.body)
+
+    async def request(self, method, path, body, **_):
+        self.writes.append(path)
+        if not path.endswith("/status"):
+            return self._stored(body)
+        self.body["status"] = body[-1]["value"]
+        return self._stored(self.body)
+
+    async def run_pass(self):
+        """Returns the paths that it wrote to."""
+        self.writes = []
+        await self.cluster.run_pass(self.reconciler.reconcile, KEY)
+        return self.writes
+
+
+@pytest.fixture
+async def rig():
+    rig = Rig()
+    async with contextlib.aclosing(rig.reconciler):
+        await rig.run_pass()
+        await rig.run_pass()
+        yield rig
+
+
+@pytest.mark.parametrize(
+    "unreadable", [{"sleep": "Dozing"}, {"pools": {"decode": {"desiredReplicas": "many"}}}, {"conditions": [{}]}]
+)
+async def test_an_unreadable_field_of_the_status_is_rebuilt_and_the_others_are_kept(rig, unreadable):
+    rig.body["status"]["rollout"]["canaryWarning"] = "cannot be observed again"
+    before = Status.model_validate(rig.body["status"])
+    rig.change(status=rig.body["status"] | unreadable)
+    rig.events.clear()
+
+    assert all(path.endswith("/status") for path in await rig.run_pass())
+    after = Status.model_validate(rig.body["status"])
+    assert (after.rollout, after.pools, after.sleep) == (before.rollout, before.pools, None)
+    assert [each.reason for each in after.conditions] == [each.reason for each in before.conditions]
+    assert rig.events[0][:2] == ("Warning", "StatusRebuilt")
+    assert rig.events[0][2].startswith(f"status.{next(iter(unreadable))} ")
+    assert await rig.run_pass() == []
