@@ -1,6 +1,7 @@
 """The operator's speed and memory on the sandbox's real API server. Prints a Markdown table.
 
     python benchmarks/operator_scale.py [--sizes 100,1000]
+    python benchmarks/operator_scale.py --sizes 5000 --skip baseline --skip idle
 
 Each deployment has a router, a prefill and a decode pool. They are spread over 50 namespaces: in a single one,
 Kubernetes' own controllers take minutes to catch up. There are no nodes, so pods exist but never start.
@@ -39,6 +40,8 @@ NAMESPACES = [f"team-{number}" for number in range(50)]
 CONCURRENCY = 16
 EDITS = 200
 PATIENCE = 480
+"""Seconds that any one wait may take, for each 1,000 deployments."""
+MEMORY_TARGET = "target: at most 200 MB for 1,000"
 UID = "00000000-0000-0000-0000-000000000000"
 WORKLOAD = kinds.KNOWN["apps/v1", "Deployment"]
 
@@ -80,15 +83,15 @@ async def for_each(items, work):
     await asyncio.gather(*(worker() for _ in range(CONCURRENCY)))
 
 
-async def until(check, period):
-    async with asyncio.timeout(PATIENCE):
-        while not await check():
-            await asyncio.sleep(period)
-
-
 class Bench:
-    def __init__(self, sandbox, http, as_operator):
+    def __init__(self, sandbox, http, as_operator, patience):
         self.sandbox, self.http, self.as_operator, self.operator = sandbox, http, as_operator, sandbox.operator
+        self.patience = patience
+
+    async def until(self, check, period):
+        async with asyncio.timeout(self.patience):
+            while not await check():
+                await asyncio.sleep(period)
 
     async def send(self, method, path, data=None, content_type="application/json", http=None):
         headers = {"Content-Type": content_type}
@@ -109,7 +112,7 @@ class Bench:
         async def enough():
             return await self.count(kind) >= count
 
-        await until(enough, period)
+        await self.until(enough, period)
 
     @contextlib.contextmanager
     def controllers_paused(self):
@@ -164,20 +167,29 @@ class Bench:
             before, (_, last, waiting) = last, await self.counters()
             return last == before and waiting < CONCURRENCY
 
-        await until(quiet, 5)
+        await self.until(quiet, 5)
+
+    async def wait_until_ready(self):
+        async def ready():
+            self.operator.check()
+            with contextlib.suppress(aiohttp.ClientError):
+                async with self.http.get(f"{self.operator.url}/readyz") as response:
+                    return response.ok
+
+        await self.until(ready, 0.1)
 
     async def wait_for_passes(self, count):
         async def done():
             return (await self.counters())[0] >= count
 
-        await until(done, 2)
+        await self.until(done, 2)
 
     async def edit_latencies(self, size):
         """From sending a new replica count until a watch shows it on the pool's Deployment."""
         path = f"{WORKLOAD.path()}?labelSelector={keys.ROLE_LABEL}%3D{keys.DECODE}"
         version = orjson.loads(await self.send("GET", f"{path}&limit=1"))["metadata"]["resourceVersion"]
         latencies = []
-        async with asyncio.timeout(PATIENCE), self.http.get(f"{path}&watch=true&resourceVersion={version}") as watch:
+        async with self.http.get(f"{path}&watch=true&resourceVersion={version}") as watch:
             for edit in range(EDITS):
                 body, replicas = manifest(edit % size), 2 + edit // size
                 patch = orjson.dumps({"spec": {"decode": {"replicas": replicas}}})
@@ -207,7 +219,8 @@ class Bench:
 
 
 @contextlib.asynccontextmanager
-async def cluster(*, operator):
+async def cluster(size, *, operator):
+    patience = PATIENCE * max(1, size / 1000)
     with (
         tempfile.TemporaryDirectory() as state,
         Sandbox(Path(state), nodes=(), operator=operator, runner=False, progress=lambda _: None) as sandbox,
@@ -220,14 +233,39 @@ async def cluster(*, operator):
         server = yaml.safe_load(sandbox.kubeconfig.read_text())["clusters"][0]["cluster"]["server"]
         token = yaml.safe_load(sandbox.operator_kubeconfig.read_text())["users"][0]["user"]["token"]
         anonymous = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=pki / "ca.crt"))
+        timeout = aiohttp.ClientTimeout(total=patience)
         async with (
-            aiohttp.ClientSession(server, connector=aiohttp.TCPConnector(ssl=tls)) as http,
+            aiohttp.ClientSession(server, connector=aiohttp.TCPConnector(ssl=tls), timeout=timeout) as http,
             aiohttp.ClientSession(server, connector=anonymous, headers={"Authorization": f"Bearer {token}"}) as limited,
         ):
-            yield Bench(sandbox, http, limited)
+            yield Bench(sandbox, http, limited, patience)
 
 
-async def measure(size, unrelated):
+async def measure_idle(bench, size, unrelated, report):
+    passes, writes, _ = await bench.counters()
+    idle_since = units.timestamp(time.time())
+    await bench.create_unrelated_pods(unrelated)
+    await bench.wait_for_passes(passes + size)
+    report(f"RSS with {unrelated:,} unrelated pods", f"{bench.megabytes():.0f} MB")
+    report("Writes while idle, for one pass per deployment (target: 0)", (await bench.counters())[1] - writes)
+    for event in bench.sandbox.audit(bench.sandbox.OPERATOR_USER, writes=True):
+        if event["requestReceivedTimestamp"] > idle_since and event["objectRef"]["resource"] != "leases":
+            say(f"written while idle: {event['verb']} {event['requestURI']}")
+
+
+async def measure_restart(bench, size, report):
+    bench.operator.stop()
+    started = time.perf_counter()
+    bench.operator.start(wait=False)
+    await bench.wait_until_ready()
+    report("Restart until ready", f"{time.perf_counter() - started:.1f} s")
+    await bench.wait_for_passes(size)
+    await bench.settle()
+    report("Writes after the restart (target: 0)", (await bench.counters())[1])
+    report(f"Peak RSS after the restart ({MEMORY_TARGET})", f"{bench.megabytes('VmHWM'):.0f} MB")
+
+
+async def measure(size, unrelated, skip):
     families = [[body, *children_of(body)] for body in map(manifest, range(size))]
     rows = {}
 
@@ -236,18 +274,20 @@ async def measure(size, unrelated):
         rows[name] = value
 
     report("Children", f"{sum(len(family) - 1 for family in families):,}")
-    async with cluster(operator=False) as bench:
-        with bench.controllers_paused():
-            bare = await bench.create_bare(families)
-    report("Bare client applies the resources and their children", f"{bare:.1f} s")
+    if "baseline" not in skip:
+        async with cluster(size, operator=False) as bench:
+            with bench.controllers_paused():
+                bare = await bench.create_bare(families)
+        report("Bare client applies the resources and their children", f"{bare:.1f} s")
 
-    async with cluster(operator=True) as bench:
+    async with cluster(size, operator=True) as bench:
         with bench.controllers_paused():
             cpu = bench.cpu_seconds()
             took = await bench.create_by_operator(families)
             cpu = bench.cpu_seconds() - cpu
         report("Resources applied and all children made by the operator", f"{took:.1f} s")
-        report("Ratio (target: at most 1.5)", f"{took / bare:.2f}")
+        if "baseline" not in skip:
+            report("Ratio (target: at most 1.5)", f"{took / bare:.2f}")
         report("Operator CPU for that, per deployment", f"{cpu / size * 1000:.1f} ms")
         await bench.wait_for_count(kinds.POD, 3 * size, period=2)
         await bench.settle()
@@ -259,35 +299,27 @@ async def measure(size, unrelated):
         # Each edit adds a pod, and the cluster is not idle until Kubernetes has made them all.
         await bench.wait_for_count(kinds.POD, 3 * size + EDITS, period=2)
         await bench.settle()
-        report("RSS (target: at most 300 MB)", f"{bench.megabytes():.0f} MB")
+        report(f"RSS ({MEMORY_TARGET})", f"{bench.megabytes():.0f} MB")
 
-        passes, writes, _ = await bench.counters()
-        idle_since = units.timestamp(time.time())
-        await bench.create_unrelated_pods(unrelated)
-        await bench.wait_for_passes(passes + size)
-        report(f"RSS with {unrelated:,} unrelated pods", f"{bench.megabytes():.0f} MB")
-        report("Writes while idle, for one pass per deployment (target: 0)", (await bench.counters())[1] - writes)
-        for event in bench.sandbox.audit(bench.sandbox.OPERATOR_USER, writes=True):
-            if event["requestReceivedTimestamp"] > idle_since and event["objectRef"]["resource"] != "leases":
-                say(f"written while idle: {event['verb']} {event['requestURI']}")
-
-        bench.operator.stop()
-        started = time.perf_counter()
-        bench.operator.start()
-        report("Restart until ready", f"{time.perf_counter() - started:.1f} s")
-        await bench.wait_for_passes(size)
-        await bench.settle()
-        report("Writes after the restart (target: 0)", (await bench.counters())[1])
-        report("Peak RSS after the restart", f"{bench.megabytes('VmHWM'):.0f} MB")
+        if "idle" not in skip:
+            await measure_idle(bench, size, unrelated, report)
+        if "restart" not in skip:
+            await measure_restart(bench, size, report)
     return rows
 
 
 @click.command(help=__doc__)
 @click.option("--sizes", default="100,1000", show_default=True, help="Numbers of deployments.")
 @click.option("--unrelated", default=10_000, show_default=True, help="Pods that are none of Tandem's business.")
-def main(sizes, unrelated):
+@click.option(
+    "--skip",
+    type=click.Choice(["baseline", "idle", "restart"]),
+    multiple=True,
+    help="Leave out the bare client, the idle pass with its unrelated pods, or the restart. Repeatable.",
+)
+def main(sizes, unrelated, skip):
     load = os.getloadavg()[0]
-    columns = {size: asyncio.run(measure(size, unrelated)) for size in map(int, sizes.split(","))}
+    columns = {size: asyncio.run(measure(size, unrelated, skip)) for size in map(int, sizes.split(","))}
     click.echo("| |" + "".join(f" {size:,} deployments |" for size in columns))
     click.echo("|---|" + "---:|" * len(columns))
     for name in next(iter(columns.values())):
