@@ -20,7 +20,7 @@ def main() -> None:
         parser.error("--repeats must be at least 1")
     with (
         tempfile.TemporaryDirectory() as state,
-        Sandbox(Path(state), vllm=True, models=[models.look_up(models.SMALL_MODEL)]) as sandbox,
+        Sandbox(Path(state), engines=["vllm"], models=[models.look_up(models.SMALL_MODEL)]) as sandbox,
     ):
         for part in options.part or PARTS:
             print(PARTS[part](sandbox, options.repeats), flush=True)

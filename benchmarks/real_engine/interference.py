@@ -14,7 +14,7 @@ from tandem.toolchain.progress import to_stderr
 from tests.real_engine.deployments import ready
 
 STREAMS = 4
-PROMPTS, PROMPT_TOKENS, SECONDS_APART = 6, 1024, 6
+PROMPTS, PROMPT_TOKENS, SECONDS_APART = 4, 1024, 6
 LAYOUTS: dict[str, Json] = {
     "Disaggregated": {},
     "Aggregated": {"prefill": None, "decode": {"replicas": 2}},

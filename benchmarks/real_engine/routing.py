@@ -12,7 +12,7 @@ from tandem.toolchain.progress import to_stderr
 from tests.integration.serving import edit
 from tests.real_engine.deployments import ready, settle
 
-CONVERSATIONS, TURNS = 6, 4
+CONVERSATIONS, TURNS = 5, 4
 PREFIX_TOKENS, QUESTION_TOKENS, REPLY_TOKENS = 768, 12, 4
 POOL_SIZES = (4, 2)
 MODES = ("KV", "RoundRobin")

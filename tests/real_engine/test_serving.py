@@ -43,7 +43,7 @@ CITY = {
 
 @pytest.fixture(scope="module")
 def sandbox(tmp_path_factory):
-    with Sandbox(tmp_path_factory.mktemp("vllm"), vllm=True, models=[models.look_up(MODEL)]) as sandbox:
+    with Sandbox(tmp_path_factory.mktemp("vllm"), engines=["vllm"], models=[models.look_up(MODEL)]) as sandbox:
         yield sandbox
 
 

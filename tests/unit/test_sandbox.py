@@ -113,6 +113,7 @@ def test_another_engines_flags_do_not_reach_vllm():
         ({"intermediate_size": 300_000}, {}, r"model.name: .* about \d+ GiB of memory, and 16 are free"),
         ({}, {"decode": {"replicas": 12}}, "model.name: .* fewer replicas"),
         ({"max_position_embeddings": 131072}, {}, r"model.maxContextLength: .* holds \d+ tokens"),
+        ({}, {"decode": {"replicas": 4, "parallelism": {"tensor": 3}}}, "model.name: .* or ranks"),
         ({}, {"kvCache": {"dtype": "fp8"}}, "kvCache.dtype: the CPU has no kernels for fp8"),
         ({}, {"decode": {"extraArgs": ["--kv_cache_dtype=fp8"]}}, "decode.extraArgs: .* --kv-cache-dtype fp8"),
         ({}, {"model": {"name": "a/b", "speculative": {"method": "mtp"}}}, "method: on the CPU only ngram"),

@@ -208,7 +208,7 @@ def command(file: str | None, engine: str | None, state_dir: Path | None, port: 
     with (
         _state(state_dir) as state,
         _listen(port) as listener,
-        Sandbox(state, nodes=staged.nodes, vllm=real, models=models, progress=demo.say) as sandbox,
+        Sandbox(state, nodes=staged.nodes, engines=["vllm"] * real, models=models, progress=demo.say) as sandbox,
     ):
         namespace, url = demo.deploy(sandbox, listener)
         demo.converse(namespace, url)

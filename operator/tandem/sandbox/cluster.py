@@ -25,7 +25,7 @@ from tandem.sandbox.namespace import Namespace
 from tandem.sandbox.nodes import DCGM_NAMESPACE, DEFAULT_NODES, StandInNode
 from tandem.sandbox.process import Operator, Process
 from tandem.sandbox.runner.programs import host_environment
-from tandem.sandbox.tools import Tools, vllm_platform
+from tandem.sandbox.tools import Tools
 from tandem.sandbox.waiting import wait_until
 from tandem.toolchain.cache import cache_dir
 from tandem.toolchain.progress import Progress, to_stderr
@@ -53,7 +53,7 @@ def require_linux() -> None:
 class Sandbox:
     """A context manager. Whatever it starts ends with the block, or with this process however that ends.
 
-    With `vllm`, pods of vLLM run on the CPU. With `models`, the operator and the pods find those on a hub inside.
+    Pods of `engines` (vllm, sglang) run on the CPU. The operator and the pods find `models` on a hub inside.
     """
 
     OPERATOR_USER = f"system:serviceaccount:{accounts.OPERATOR_NAMESPACE}:{accounts.OPERATOR_ACCOUNT}"
@@ -65,7 +65,7 @@ class Sandbox:
         nodes: Sequence[StandInNode] = DEFAULT_NODES,
         operator: bool = True,
         runner: bool = True,
-        vllm: bool = False,
+        engines: Sequence[str] = (),
         models: Sequence[HubModel] = (),
         progress: Progress = to_stderr,
     ) -> None:
@@ -76,7 +76,7 @@ class Sandbox:
         self._nodes = nodes
         self._wants_operator = operator
         self._wants_runner = runner
-        self._wants_vllm = vllm
+        self._engines = engines
         self._models = models
         self._progress = progress
         self._urls: dict[tuple[object, ...], str] = {}
@@ -87,7 +87,7 @@ class Sandbox:
         with contextlib.ExitStack() as stack:
             stack.enter_context(state.claim(self.state))
             self._isolate(stack)
-            tools = Tools.fetch(self._progress, with_vllm=self._wants_vllm, models=self._models)
+            tools = Tools.fetch(self._progress, self._engines, self._models)
             self._plane = ControlPlane(tools.kubernetes, self.state / "cluster", HOST_IP)
             self._start_api(stack, tools)
             self._start_controllers()
@@ -136,8 +136,12 @@ class Sandbox:
             self.api.path(definition["metadata"]["name"])
 
     def _start_runner(self, tools: Tools) -> None:
-        vllm = tools.vllm and (tools.vllm, vllm_platform())
-        programs = {"dynamo": tools.dynamo, "tokenizer": tools.tokenizer, "cache": cache_dir(), "vllm": vllm}
+        programs = {
+            "dynamo": tools.dynamo,
+            "tokenizer": tools.tokenizer,
+            "cache": cache_dir(),
+            "engines": tools.engines,
+        }
         plane = self._plane
         self.channel.call("start_runner", state=self.state, server=plane.server, pki=plane.pki, programs=programs)
         if self._models:

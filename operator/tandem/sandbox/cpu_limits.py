@@ -57,17 +57,21 @@ def of_settings(spec: Spec) -> Iterator[Problem]:
 
 def of_layouts(placements: Mapping[str, Placement]) -> Iterator[Problem]:
     for role, placement in placements.items():
-        if placement.layout.gpus > 1:
-            message = f"on the CPU a replica has one rank, not {placement.layout.gpus}; set tensor: 1, or {_MOCKER}"
+        if placement.layout.pipeline > 1 or placement.nodes > 1:
+            message = f"on the CPU a replica has one node and no pipeline; use tensor or data alone, or {_MOCKER}"
             yield Problem(f"spec.{role}.parallelism", message)
 
 
-def of_memory(spec: Spec, facts: ModelFacts, available: float) -> Iterator[Problem]:
-    workers = sum(pool.bounds[0] for pool in spec.pools.values())
+def of_memory(spec: Spec, facts: ModelFacts, placements: Mapping[str, Placement], free: float) -> Iterator[Problem]:
+    """A pool that is not placed yet counts with one rank."""
     offload = size_bytes(spec.kv_cache.offload.cpu_memory) if spec.kv_cache.offload else 0
-    if (needed := workers * (facts.weight_bytes + _RANK_BYTES + offload)) > available:
-        message = f"{workers} workers need about {needed / _GIB:.0f} GiB of memory, and {available / _GIB:.0f} are free"
-        yield Problem("spec.model.name", f"{message}; choose a smaller model or fewer replicas, or {_MOCKER}")
+    needed = 0.0
+    for role, pool in spec.pools.items():
+        layout = placements.get(role, Placement()).layout
+        needed += pool.bounds[0] * (layout.data * facts.weight_bytes + layout.gpus * _RANK_BYTES + offload)
+    if needed > free:
+        message = f"the workers need about {needed / _GIB:.0f} GiB of memory, and {free / _GIB:.0f} are free"
+        yield Problem("spec.model.name", f"{message}; choose a smaller model, fewer replicas or ranks, or {_MOCKER}")
 
 
 def of_context(spec: Spec, facts: ModelFacts) -> Iterator[Problem]:

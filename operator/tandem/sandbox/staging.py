@@ -93,14 +93,14 @@ def _fit(written: Json, engine: str) -> tuple[Json, list[str]]:
 
 
 def _place_on_cpu(spec: Spec, facts: ModelFacts, memory: float) -> dict[str, Placement]:
-    problems = [*cpu_limits.of_model(facts), *cpu_limits.of_memory(spec, facts, memory)][:1]
+    problems = [*cpu_limits.of_model(facts), *cpu_limits.of_memory(spec, facts, {}, memory)][:1]
     if problems := problems or [*cpu_limits.of_settings(spec), *cpu_limits.of_context(spec, facts)]:
         raise Refusal(problems)
     untyped = any(not spec.gpu_of(role).type for role in spec.pools)
     resource = spec.gpu.resource_name or StandInNode.gpu_resource
     nodes = [Node.of(StandInNode("any", gpu_resource=resource).body())] if untyped else None
     placements = size(spec, facts, nodes).pools
-    if problems := [*cpu_limits.of_layouts(placements)]:
+    if problems := [*cpu_limits.of_layouts(placements), *cpu_limits.of_memory(spec, facts, placements, memory)]:
         raise Refusal(problems)
     return placements
 

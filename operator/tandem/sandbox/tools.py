@@ -1,12 +1,13 @@
-"""What the sandbox runs: Kubernetes, Dynamo, vLLM and models, each fetched on first use."""
+"""What the sandbox runs: Kubernetes, Dynamo, engines and models, each fetched on first use."""
 
 import contextlib
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from tandem.api.base import Json
 from tandem.sandbox.errors import SandboxError
 from tandem.sandbox.models import HubModel, tokenizer
 from tandem.toolchain.cache import cached, entry
@@ -16,6 +17,7 @@ from tandem.toolchain.progress import Progress, to_stderr
 
 KUBERNETES = ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd 3.*")
 HELM = ("kubernetes-helm",)
+_PLUGIN_GROUPS = {"vllm": "vllm.platform_plugins", "sglang": "sglang.srt.platforms"}
 _HERE = Path(__file__).parent
 
 
@@ -42,25 +44,31 @@ def dynamo(progress: Progress = to_stderr) -> Path:
     return python_env("dynamo", _HERE / "dynamo-requirements.txt", progress) / "bin/python3"
 
 
-def vllm(progress: Progress = to_stderr) -> Path:
-    """The interpreter that has vLLM, NIXL and Dynamo's worker for them."""
-    return python_env("vllm", _HERE / "vllm-requirements.txt", progress, torch=True) / "bin/python3"
-
-
-def vllm_platform() -> Path:
-    """A folder for PYTHONPATH that offers vLLM the CPU platform, and nothing else of Tandem's environment."""
-    sources = sorted((_HERE / "vllm_cpu").glob("*.py"))
+def _platform(engine: str) -> Path:
+    """A folder for PYTHONPATH that offers the engine its CPU platform, and nothing else of Tandem's environment."""
+    sources = sorted((_HERE / f"{engine}_cpu").glob("*.py"))
 
     def build(path: Path) -> None:
-        (package := path / "tandem_vllm_cpu").mkdir()
+        (package := path / f"tandem_{engine}_cpu").mkdir()
         for source in sources:
             shutil.copy(source, package)
         (about := path / f"{package.name}-1.dist-info").mkdir()
         (about / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package.name}\nVersion: 1\n")
-        (about / "entry_points.txt").write_text(f"[vllm.platform_plugins]\ntandem_cpu = {package.name}:platform\n")
+        (about / "entry_points.txt").write_text(f"[{_PLUGIN_GROUPS[engine]}]\ntandem_cpu = {package.name}:platform\n")
 
-    with _as_sandbox_error():
-        return cached(entry("vllm-platform", *(source.read_text() for source in sources)), build)
+    return cached(entry(f"{engine}-platform", *(source.read_text() for source in sources)), build)
+
+
+def cpu_engine(name: str, progress: Progress = to_stderr) -> Json:
+    """What stands in for the engine's image: an interpreter that has it with NIXL and Dynamo, and its variables."""
+    if name not in _PLUGIN_GROUPS:
+        raise SandboxError(f"The sandbox cannot run {name}; it runs {' and '.join(_PLUGIN_GROUPS)} on the CPU.")
+    folder = python_env(name, _HERE / f"{name}-requirements.txt", progress, torch=True)
+    env = {"PYTHONPATH": _platform(name), "OMP_NUM_THREADS": 1}  # Workers share the cores.
+    if name == "vllm":
+        # Its notes on model classes would otherwise be made again at each start.
+        env |= {"VLLM_CACHE_ROOT": folder / "var", "VLLM_NO_USAGE_STATS": 1}
+    return {"python": folder / "bin/python3", "env": {key: str(value) for key, value in env.items()}}
 
 
 @dataclass(frozen=True)
@@ -68,20 +76,16 @@ class Tools:
     kubernetes: Path
     dynamo: Path
     tokenizer: Path
-    vllm: Path | None = None
+    engines: Mapping[str, Json] = field(default_factory=dict)
     models: Sequence[Path] = ()
 
     @classmethod
     def fetch(
-        cls, progress: Progress = to_stderr, *, with_vllm: bool = False, models: Sequence[HubModel] = ()
+        cls, progress: Progress = to_stderr, engines: Sequence[str] = (), models: Sequence[HubModel] = ()
     ) -> "Tools":
         with _as_sandbox_error(), ThreadPoolExecutor() as pool:
-
-            def start(fetch: Callable[[Progress], Path]) -> Callable[[], Path]:
-                return pool.submit(fetch, progress).result
-
-            basics = [start(fetch) for fetch in (kubernetes, dynamo, tokenizer)]
-            engine = start(vllm) if with_vllm else None
-            folders = [start(model.fetch) for model in models]
-            servers, router, words = (result() for result in basics)
-            return cls(servers, router, words, engine() if engine else None, [result() for result in folders])
+            basics = pool.map(lambda fetch: fetch(progress), (kubernetes, dynamo, tokenizer))
+            images = pool.map(lambda name: cpu_engine(name, progress), engines)
+            folders = [model.fetch(progress) for model in models]  # In this thread, where Ctrl-C stops it.
+            servers, router, words = basics
+            return cls(servers, router, words, dict(zip(engines, images, strict=True)), folders)

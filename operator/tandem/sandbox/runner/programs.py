@@ -68,20 +68,9 @@ class Programs:
     cache: Path
 
     @classmethod
-    def of(cls, dynamo: str, tokenizer: str, cache: str, vllm: Sequence[str] | None) -> "Programs":
-        """`vllm` is its interpreter and its platform's folder."""
-        engines = {}
-        if vllm:
-            python, platform = vllm
-            env = {
-                "PYTHONPATH": platform,
-                "OMP_NUM_THREADS": "1",  # Workers share the cores.
-                # Keeps vLLM's notes on model classes, which otherwise cost each start a further process.
-                "VLLM_CACHE_ROOT": str(Path(python).parents[1] / "var"),
-                "VLLM_NO_USAGE_STATS": "1",
-            }
-            engines["vllm"] = Image(Path(python), env, own_proc=True)
-        return cls(Path(dynamo), Path(tokenizer), engines, Path(cache))
+    def of(cls, dynamo: str, tokenizer: str, cache: str, engines: Mapping[str, Json]) -> "Programs":
+        images = {name: Image(Path(each["python"]), each["env"], own_proc=True) for name, each in engines.items()}
+        return cls(Path(dynamo), Path(tokenizer), images, Path(cache))
 
     @property
     def folders(self) -> list[Path]:

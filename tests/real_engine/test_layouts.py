@@ -1,0 +1,41 @@
+"""Replicas of several ranks, and SGLang. Each deployment is removed before the next, as each takes gigabytes."""
+
+import pytest
+
+from tandem.sandbox import models
+from tandem.sandbox.cluster import Sandbox
+from tests.real_engine.deployments import MODEL, PATIENCE, PROMPTS, deploy, greedy, metric, ready
+
+pytestmark = pytest.mark.timeout(3 * PATIENCE)
+
+
+@pytest.fixture(scope="module")
+def sandbox(tmp_path_factory):
+    with Sandbox(tmp_path_factory.mktemp("ranks"), engines=["vllm", "sglang"], models=[models.look_up(MODEL)]) as made:
+        yield made
+
+
+@pytest.fixture
+def ns(sandbox, request):
+    namespace = sandbox.namespace(request.node.name.split("_")[1])
+    yield namespace
+    namespace.remove()
+
+
+def test_vllm_sends_kv_to_both_data_ranks_of_a_decode_replica(ns):
+    deploy(ns, decode={"parallelism": {"tensor": 1, "data": 2}})
+    url, (decode,) = ready(ns), ns.pods("chat", "decode")
+    for rank in (0, 1):
+        reply = greedy(url, PROMPTS[0], nvext={"dp_rank": rank, "decode_worker_id": greedy(url, "Hi", 1).decode_worker})
+        assert "Paris" in reply.text, reply
+        by_source = {"name": "vllm:prompt_tokens_by_source_total", "engine": str(rank)}
+        assert metric(ns, decode, source="external_kv_transfer", **by_source) > 0
+        assert metric(ns, decode, source="local_compute", **by_source) == 0
+
+
+def test_sglang_answers_through_prefill_and_decode(ns):
+    deploy(ns, engine={"name": "sglang"})
+    reply = greedy(ready(ns), PROMPTS[0])
+    assert "Paris" in reply.text, reply
+    assert reply.prefill_worker not in (None, reply.decode_worker)
+    ns.wait_for("chat", "KVTransferHealthy", reason="Transferring")
