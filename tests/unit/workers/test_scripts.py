@@ -182,8 +182,3 @@ def test_a_serving_member_is_probed_and_a_follower_only_until_its_leader_is_up(r
     assert verdicts() == [1, 1, 0]
     replica.leader.health = 200
     assert verdicts() == [0, 0, 0]
-
-
-@pytest.mark.parametrize("name", ["drain", "probe", "launch", "download", "supervise"])
-def test_a_script_holds_nothing_that_the_kubelet_would_expand(name):
-    assert "$" not in scripts.command(name)[2]

@@ -1,14 +1,14 @@
-"""Small programs that run inside pods. They travel as source on the command line, so any image with Python will do."""
+"""Small programs that run inside pods. They travel packed on the command line, so any image with Python will do.
 
-from functools import cache
+Pods run what `packed.json` holds: see `packing`.
+"""
+
+import json
 from importlib.resources import files
 
-
-@cache
-def _source(name: str) -> str:
-    return files(__name__).joinpath(f"{name}.py").read_text()
+_PACKED: dict[str, str] = json.loads(files(__name__).joinpath("packed.json").read_text())
 
 
 def command(name: str, *args: object) -> list[str]:
     """Runs `<name>.py` from this folder. The caller escapes arguments where the kubelet would expand them."""
-    return ["python3", "-c", _source(name), *map(str, args)]
+    return ["python3", "-c", _PACKED[name], *map(str, args)]
