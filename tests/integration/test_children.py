@@ -1,7 +1,12 @@
 """What the operator makes, judged by a real API server. No pod needs to run."""
 
+import json
+import subprocess
+
 from tandem.api import keys
-from tandem.manifests import names
+from tandem.api.router import Router
+from tandem.manifests import names, router_flags
+from tandem.sandbox import tools
 from tandem.sandbox.waiting import wait_until
 from tests.integration import parked
 
@@ -107,3 +112,33 @@ def test_a_real_engine_is_checked_against_model_and_nodes_before_any_pod_exists(
     (pod,) = wait_until(lambda: ns.pods("qwen", keys.DECODE), "the decode pod")
     assert pod["status"]["qosClass"] != "BestEffort"
     assert pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "2"
+
+
+FRONTEND_PARSER = """
+import argparse, json, sys
+from dynamo.frontend.frontend_args import FrontendArgGroup
+from dynamo.frontend.main import parse_args
+
+def accepts(arguments):
+    sys.argv[1:] = arguments
+    try:
+        return bool(parse_args())
+    except SystemExit:
+        return False
+
+FrontendArgGroup().add_arguments(parser := argparse.ArgumentParser())
+print(json.dumps([list(parser._option_string_actions), [accepts(case) for case in json.load(sys.stdin)]]))
+"""
+
+
+def test_router_flags_are_judged_as_the_frontends_own_parser_judges_them():
+    cases = [
+        *([flag, "1"] for flag in ("--api-key", "--router-temp", "--router-t", "--router_temperature", "-x")),
+        *(["--router-temperature=0.5"], ["--router-temperature 0.5"], ["--no-router-kv-events"], ["--no-tokenizer-x"]),
+        *(["--model-name", "-a b"], ["--tokenizer", "default"], ["--dyn-chat-processor=dynamo", "--chat-template=x"]),
+        ["--dyn-chat-processor", "sglang", "--chat-template=x"],
+    ]
+    said = subprocess.check_output([tools.dynamo(), "-c", FRONTEND_PARSER], input=json.dumps(cases), text=True)
+    flags, accepted = json.loads(said.splitlines()[-1])
+    assert set(flags) == router_flags.FRONTEND_FLAGS | {"-h", "-i"}
+    assert [not list(router_flags.unknown(Router(extraArgs=case))) for case in cases] == accepted

@@ -5,12 +5,14 @@ from math import ceil
 from tandem.api import keys
 from tandem.api.base import Json
 from tandem.api.digest import digest
-from tandem.api.problems import Problem, Refusal
+from tandem.api.problems import Refusal
 from tandem.api.resource import Metadata
 from tandem.api.router import Router
+from tandem.api.site import DEFAULT_IMAGES
 from tandem.api.spec import Spec
 from tandem.api.units import seconds
-from tandem.manifests import common, names, scripts
+from tandem.engines.checks import main_container
+from tandem.manifests import common, names, router_flags, scripts, services
 from tandem.manifests.common import env
 from tandem.manifests.merge import merge_pod
 
@@ -18,32 +20,22 @@ _MODES = {"KV": "kv", "RoundRobin": "round-robin", "Random": "random", "LeastLoa
 _START_SECONDS = 120
 _LEAVE_SECONDS = 5
 """How long a leaving router waits for the Service to stop sending it new connections."""
-_OWN_FLAGS = {
-    "--router-mode": "set spec.router.mode instead",
-    "--migration-limit": "set spec.router.migrationLimit instead",
-    **dict.fromkeys(
-        ("--http-host", "--http-port", "--tls-cert-path", "--tls-key-path", "--metrics-prefix"),
-        "the Service, the probes and the autoscaler rely on it; remove it",
-    ),
-    **dict.fromkeys(
-        ("--namespace", "--namespace-prefix", "--discovery-backend", "--request-plane", "--event-plane"),
-        "the routers would not find their workers; remove it",
-    ),
-}
 
 
-def _check(router: Router) -> None:
-    problems = []
-    for index, argument in enumerate(router.extra_args):
-        flag = argument.partition("=")[0]
-        # argparse takes any unambiguous beginning of a flag.
-        meant = next((own for own in _OWN_FLAGS if len(flag) > 2 and own.startswith(flag)), None)
-        if meant:
-            problems.append(Problem(f"spec.router.extraArgs[{index}]", f"Tandem sets {meant}: {_OWN_FLAGS[meant]}"))
-        elif router.anthropic_api and flag.startswith("--no-enable-a"):
-            message = "turns off what spec.router.anthropicAPI turns on; remove one of them"
-            problems.append(Problem(f"spec.router.extraArgs[{index}]", message))
-    if problems:
+def warnings(router: Router) -> list[str]:
+    """Not frozen with a revision, since their remedies change only the router."""
+    return [*services.warnings(router), *map(str, router_flags.unknown(router))]
+
+
+def _check(router: Router, generated: Json, merged: Json) -> None:
+    """A flag that Tandem does not know is refused only where it is certain what will parse it."""
+    ours, main = main_container(generated), main_container(merged)
+    stock = (
+        main.get("image") == DEFAULT_IMAGES["router"]
+        and all(main.get(field) == ours.get(field) for field in ("command", "args", "envFrom"))
+        and all(variable["name"] != "DYN_CHAT_PROCESSOR" for variable in main.get("env", ()))
+    )
+    if problems := [*router_flags.conflicts(router)] or (stock and [*router_flags.unknown(router)]):
         raise Refusal(problems)
 
 
@@ -54,7 +46,6 @@ def _http_probe(path: str, period: int, failures: int) -> Json:
 
 def _pod(owner: Metadata, router: Router, image: str, role: str) -> Json:
     """The pod template that both kinds of router start from."""
-    _check(router)
     arguments = ["--router-mode", _MODES[router.mode], "--migration-limit", str(router.migration_limit)]
     if router.anthropic_api:
         arguments.append("--enable-anthropic-api")
@@ -91,13 +82,15 @@ def _pod(owner: Metadata, router: Router, image: str, role: str) -> Json:
 
 
 def _deployment(owner: Metadata, router: Router, role: str, replicas: int, pod: Json) -> Json:
+    template = merge_pod(pod, router.pod_template, "spec.router.podTemplate") if router.pod_template else pod
+    _check(router, pod, template)
     body = common.child(owner, "apps/v1", "Deployment", names.part(owner.name, role), role)
     body["spec"] = {
         "replicas": replicas,
         "revisionHistoryLimit": 1,
         "selector": {"matchLabels": common.selector(owner, role)},
         "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "100%", "maxUnavailable": 0}},
-        "template": merge_pod(pod, router.pod_template, "spec.router.podTemplate") if router.pod_template else pod,
+        "template": template,
     }
     body["metadata"]["annotations"] = {keys.STAMP_ANNOTATION: digest(body["spec"])}
     return body
