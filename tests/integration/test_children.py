@@ -7,8 +7,11 @@ from tandem.api import keys
 from tandem.api.router import Router
 from tandem.manifests import names, router_flags
 from tandem.sandbox import tools
+from tandem.sandbox.chat import chat
 from tandem.sandbox.waiting import wait_until
 from tests.integration import parked
+from tests.integration.serving import MODEL, serve
+from tests.unit.workers.test_limits import terms
 
 OWN_ACCOUNT = parked.manifest("")["spec"]["workers"] | {"serviceAccountName": "mine"}
 
@@ -142,3 +145,18 @@ def test_router_flags_are_judged_as_the_frontends_own_parser_judges_them():
     flags, accepted = json.loads(said.splitlines()[-1])
     assert set(flags) == router_flags.FRONTEND_FLAGS | {"-h", "-i"}
     assert [not list(router_flags.unknown(Router(extraArgs=case))) for case in cases] == accepted
+
+
+def test_a_spec_that_multiplies_stalls_and_holds_up_neither_its_workers_nor_another_namespace(sandbox, ns):
+    parked.create(ns, "big")
+    before = wait_until(lambda: ns.pods("big", keys.DECODE), "the worker")
+    ns.patch("idep", "big", {"spec": {"workers": terms("a", 1000), "decode": terms("b", 1000)}})
+    other = sandbox.namespace(f"{ns.name}-other")
+    try:
+        assert chat(serve(other, prefill=None), MODEL, "Hello").ok
+    finally:
+        other.remove()
+    ns.wait_for("big", "Stalled", reason="InvalidSpec")
+    message = ns.condition("big", "Stalled")["message"]
+    assert message.startswith("spec.decode.podTemplate") and "the limit is 1,570,000" in message
+    assert [pod["metadata"]["uid"] for pod in ns.pods("big", keys.DECODE)] == [before[0]["metadata"]["uid"]]

@@ -1,6 +1,6 @@
 """The optional ways in: an HTTPRoute to the routers, and a NetworkPolicy around the workers."""
 
-from tandem.api import keys
+from tandem.api import keys, limits
 from tandem.api.base import Json
 from tandem.api.resource import Metadata
 from tandem.api.roles import ROLES
@@ -26,6 +26,7 @@ def build_http_route(owner: Metadata, gateway: Gateway) -> Json:
 
 
 def build_network_policy(owner: Metadata, wanted: NetworkPolicy, site: Site) -> Json:
+    limits.check_peers(wanted)
     operator = {
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": site.operator_namespace}},
         "podSelector": {"matchLabels": {"app.kubernetes.io/name": "tandem"}},

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 
-from tandem.api import keys
+from tandem.api import keys, limits
 from tandem.api.base import Json
 from tandem.api.resource import Metadata
 from tandem.api.site import Node
@@ -35,6 +35,7 @@ def build_pod_template(
     """The pod before the user's templates."""
     worker, engine = line.worker, line.engine
     spec, placement = worker.spec, worker.placement
+    limits.check_nodes(worker.role, placement.nodes)
     ranks = engine.ranks(worker) if engine.ranks and placement.nodes > 1 else None
     drain = seconds(spec.drain_timeout)
     resources, shm = _resources(line)
@@ -48,7 +49,7 @@ def build_pod_template(
     main = {
         "name": keys.CONTAINER,
         "image": image,
-        "command": _launcher(ranks) + command if ranks else command,
+        "command": _launcher(worker.role, ranks) + command if ranks else command,
         "args": [common.literal(word) for word in line.arguments()],
         "env": [*_env(owner, revision, line), *weights.env, *(_member_env(owner, ranks) if ranks else ())],
         "ports": [{"name": "system", "containerPort": keys.SYSTEM_PORT}],
@@ -129,10 +130,10 @@ def _resources(line: CommandLine) -> tuple[Json, str]:
     cpu, memory = ("50m", 128 * _MIB) if worker.spec.engine.name == "mocker" else (str(cores), 8192 * _MIB * gpus)
     size = _quantity(memory + line.engine.offload(worker))
     devices = {worker.placement.gpu_resource: gpus} if _takes_gpus(worker) else {}
-    limits = {
+    counts = {
         name: str(count) for name, count in (devices | (worker.fabric.resources if worker.fabric else {})).items()
     }
-    return {"requests": {"cpu": cpu, "memory": size, **limits}, **({"limits": limits} if limits else {})}, size
+    return {"requests": {"cpu": cpu, "memory": size, **counts}, **({"limits": counts} if counts else {})}, size
 
 
 def _quantity(size: int) -> str:
@@ -177,8 +178,10 @@ def _member_env(owner: Metadata, ranks: Ranks) -> list[Json]:
     ]
 
 
-def _launcher(ranks: Ranks) -> list[str]:
-    return scripts.command("launch", keys.SYSTEM_PORT, json.dumps(ranks.arguments, separators=(",", ":")))
+def _launcher(role: str, ranks: Ranks) -> list[str]:
+    table = json.dumps(ranks.arguments, separators=(",", ":"))
+    limits.check_rank_table(role, table)
+    return scripts.command("launch", keys.SYSTEM_PORT, table)
 
 
 def _probes(ranks: Ranks | None) -> Json:

@@ -29,8 +29,9 @@ def build_multinode_replica(owner: Metadata, revision: Revision, role: str, inde
     """One multi-node replica: its StatefulSet, then its PodGroup if it is gang-scheduled."""
     name = names.group(owner.name, role, revision.name, index)
     nodes = revision.resolved.pools[role].nodes
-    template = common.copy(revision.templates[role])
-    metadata = template["metadata"]
+    # Only the metadata differs, so a pool's replicas share the rest in memory.
+    metadata = common.copy(revision.templates[role]["metadata"])
+    template = revision.templates[role] | {"metadata": metadata}
     metadata["labels"][keys.REPLICA_LABEL] = name
     members = _workload(owner, revision, role, "StatefulSet", name)
     members["spec"] = {
