@@ -13,7 +13,10 @@ DURATION = r"^([0-9]{1,5}(\.[0-9]{1,6})?h|[0-9]{1,6}(\.[0-9]{1,6})?(ms|s|m)){1,4
 QUANTITY = r"^[0-9]{1,15}(\.[0-9]{1,6})?(Ki|Mi|Gi|Ti|k|M|G|T)?$"
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _BYTES = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
-_MULTIPLES = _BYTES | {"m": 0.001, "P": 10**15, "Pi": 2**50}
+_POWERS_OF_TEN = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_POWERS_OF_TWO = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
+_ANY_QUANTITY = re.compile(r"([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))(?:[eE]([+-]?[0-9]+)|([numkMGTPE]|[KMGTPE]i))?")
+_LARGEST = 2.0**63
 
 
 def seconds(duration: str) -> float:
@@ -33,8 +36,11 @@ def size_bytes(quantity: str) -> int:
 
 def amount(quantity: object) -> float:
     """Any Kubernetes quantity, such as `500m`, `1k` or `2Gi`. What is not one counts as 0."""
-    found = re.fullmatch(r"([0-9]+\.?[0-9]*(?:[eE][0-9]{1,2})?)([A-Za-z]*)", str(quantity))
-    return float(found[1]) * _MULTIPLES.get(found[2], 0) if found else 0
+    if not (found := _ANY_QUANTITY.fullmatch(str(quantity).strip())):
+        return 0
+    number, exponent, suffix = found.groups()
+    value = float(f"{number}e{exponent or _POWERS_OF_TEN.get(suffix, 0)}") * 2.0 ** _POWERS_OF_TWO.get(suffix, 0)
+    return max(-_LARGEST, min(value, _LARGEST))
 
 
 def timestamp(epoch: float) -> str:
