@@ -23,7 +23,7 @@ from tandem.manifests import (
 from tandem.plan import multinode
 from tandem.plan.decisions import Decisions
 from tandem.plan.diagnosis import is_stuck
-from tandem.plan.observed import Job, PoolScale
+from tandem.plan.observed import Job, PoolScale, StoredRevision
 from tandem.plan.revision_state import eligible_nodes
 from tandem.plan.snapshot import Snapshot
 
@@ -43,11 +43,12 @@ class DesiredChildren:
 
 
 def _history(snapshot: Snapshot) -> Iterator[Json]:
+    """Unopened, so that what a newer operator wrote is kept, adopted and put back whole."""
     spare = [name for name in snapshot.stored_revisions if name not in snapshot.revisions][-HISTORY:]
     for name in (*spare, *snapshot.revisions):
-        yield records.build_controller_revision(
-            snapshot.owner, snapshot.stored_revisions[name].open(), snapshot.stored_revisions[name].sequence
-        )
+        stored = snapshot.stored_revisions[name]
+        body = common.child(snapshot.owner, "apps/v1", stored.kind, stored.name, revision=name)
+        yield body | {"revision": stored.sequence, "data": stored.data}
 
 
 def _pools(snapshot: Snapshot, decisions: Decisions) -> Iterator[Json]:
@@ -107,6 +108,8 @@ def _routers(snapshot: Snapshot, decisions: Decisions, update: str, wanted: Desi
 def desired_children(snapshot: Snapshot, decisions: Decisions) -> DesiredChildren:
     owner, spec, update = snapshot.owner, snapshot.spec, snapshot.update
     wanted = DesiredChildren()
+    if (requested := snapshot.stored_revisions.get(snapshot.requested)) and not requested.readable:
+        wanted.refusals.append(_unreadable(requested))
     if update is None:
         return wanted
     found = wanted.objects
@@ -138,6 +141,14 @@ def desired_children(snapshot: Snapshot, decisions: Decisions) -> DesiredChildre
         wanted.objects = [child for child in found if child["kind"] != "PodGroup"]
         wanted.refusals.append(missing_gang(gang["apiVersion"]))
     return wanted
+
+
+def _unreadable(stored: StoredRevision) -> Refusal:
+    message = (
+        f"this spec is stored as ControllerRevision {stored.name}, which this operator cannot read. "
+        "Upgrade the operator, or delete that ControllerRevision to have the spec resolved again"
+    )
+    return Refusal([Problem("", message)], "UnreadableRevision")
 
 
 def missing_gang(api_version: str) -> Refusal:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from sys import intern
 
 import orjson
+from pydantic import ValidationError
 
 from tandem.api import keys
 from tandem.api.base import Json
@@ -87,6 +88,20 @@ class StoredRevision(Child):
 
     def open(self) -> Revision:
         return _unpack(self.packed)
+
+    @property
+    def readable(self) -> bool:
+        """A newer operator may have written what this one cannot open."""
+        try:
+            self.open()
+        except ValidationError:
+            return False
+        return True
+
+    @property
+    def data(self) -> object:
+        """As it was stored, whoever wrote it."""
+        return orjson.loads(zlib.decompress(self.packed))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -101,8 +101,9 @@ class Snapshot:
     @cached_property
     def update(self) -> str | None:
         """The revision of the latest spec that was accepted."""
-        known = (self.requested, self.status.update_revision, *reversed(self.stored_revisions))
-        return next((name for name in known if name in self.stored_revisions), None)
+        stored = self.stored_revisions
+        known = (self.requested, self.status.update_revision, *reversed(stored))
+        return next((name for name in known if name in stored and stored[name].readable), None)
 
     @property
     def needs_revision(self) -> bool:

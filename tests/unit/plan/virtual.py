@@ -132,7 +132,8 @@ class VirtualCluster:
         return {
             frozen.revision
             for frozen in self.kinds("ControllerRevision")
-            if all(
+            if frozen.readable
+            and all(
                 any(
                     self.now - pod.since >= self.lag and pod.rank == 0
                     for pod in self.pods(role, frozen.revision, ready=True)
