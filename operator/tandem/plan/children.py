@@ -128,6 +128,8 @@ def desired_children(snapshot: Snapshot, decisions: Decisions) -> DesiredChildre
         if pool.autoscaling and pool.autoscaling.mode == "External":
             desired = decisions.pools[role].desired_replicas if role in decisions.pools else 0
             found.append(records.build_pool_scale(owner, role, max(desired, pool.bounds[0])))
+    # The edit that removes a pool may yet fail, and its autoscaler must then still have a target.
+    wanted.keep.update(names.pool_scale(owner.name, role) for _, role in snapshot.members if role not in spec.pools)
     if spec.router.gateway.parent_refs and snapshot.serves(*network.ROUTE_API):
         found.append(network.build_http_route(owner, spec.router.gateway))
     found += _pools(snapshot, decisions)  # Last, so that a name conflict shows before any GPU is held.

@@ -1,5 +1,7 @@
 from dataclasses import replace
 
+import pytest
+
 from tandem.api import keys
 from tandem.api.status import Status
 from tandem.autoscaling.gpu_budget import fit
@@ -203,3 +205,16 @@ def test_a_deployment_that_is_paused_in_its_sleep_does_not_claim_to_answer():
     cluster.reconcile()
     assert not cluster.holds("Ready") and not cluster.holds("Available")
     assert cluster.condition("Ready").message == "spec.paused is true, and no request can wake the sleeping workers"
+
+
+@pytest.mark.parametrize("mistake", [{"engine": {"image": "crash"}}, {"decode": {"extraArgs": ["--model-name=x"]}}])
+def test_an_external_autoscaler_keeps_its_target_for_as_long_as_the_pool_serves(mistake):
+    cluster = VirtualCluster(prefill={"autoscaling": {"mode": "External", "maxReplicas": 4}}).ready()
+    (target,) = cluster.kinds("InferencePoolScale")
+    cluster.edit(prefill=None, **mistake)
+    cluster.stalled()
+    cluster.run(600)
+    assert cluster.pods("prefill", ready=True) and cluster.kinds("InferencePoolScale") == [target]
+    cluster.edit(engine={"image": "v2"}, decode={"extraArgs": None})
+    cluster.ready().run(30)
+    assert not cluster.kinds("InferencePoolScale")
