@@ -105,6 +105,8 @@ def _decide_counts(snapshot: Snapshot, decisions: Decisions, record: RolloutStat
         stopped = Cause("Suspended", "spec.suspend is true")
     elif sleep_state.phase == "Asleep":
         stopped = Cause("Idle", f"no request for {snapshot.spec.idle_timeout}")
+    if stopped:
+        decisions = replace(decisions, group_restarts={})
     pools = replica_targets.decide_targets(
         snapshot, goal, held=_held_counts(snapshot, goal, record, states), stopped=stopped
     )
@@ -142,6 +144,7 @@ def _decide_counts(snapshot: Snapshot, decisions: Decisions, record: RolloutStat
         decisions,
         stable=stable,
         counts=step.counts,
+        group_restarts=multinode.without_retired(snapshot, decisions.group_restarts, step.counts, goal),
         rollout=None if done else record.model_copy(update={"kept": step.kept, "freeing": step.freeing}),
         probing=not waiting and stable not in (None, goal) and record.canary_passed_time is None,
         stalled=decisions.stalled

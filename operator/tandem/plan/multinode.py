@@ -1,8 +1,9 @@
 """Which multi-node replicas exist. A broken one is deleted whole, and another takes its place."""
 
+from collections.abc import Mapping
 from itertools import count, islice
 
-from tandem.api.status import GroupRestarts
+from tandem.api.status import Counts, GroupRestarts
 from tandem.api.units import epoch, timestamp
 from tandem.plan.replicas import PoolReplicas, Replica
 from tandem.plan.snapshot import Snapshot
@@ -32,6 +33,18 @@ def count_restarts(snapshot: Snapshot) -> dict[str, GroupRestarts]:
         elif known and not (members.ready and len(members.ready) == len(members.active) >= _desired(snapshot, role)):
             result[key] = known
     return result
+
+
+def without_retired(
+    snapshot: Snapshot, group_restarts: Mapping[str, GroupRestarts], counts: Counts, goal: str
+) -> dict[str, GroupRestarts]:
+    """A revision that has been given up never becomes ready, which is what otherwise clears its count."""
+    retired = {
+        f"{name}/{role}"
+        for (name, role), members in snapshot.members.items()
+        if name != goal and not (members.replicas or any(counts[name].values()))
+    }
+    return {key: known for key, known in group_restarts.items() if key not in retired}
 
 
 def _desired(snapshot: Snapshot, role: str) -> int:
