@@ -45,7 +45,7 @@ def _download(snapshot: Snapshot, update: str) -> tuple[bool, Failure | None]:
         return True, diagnose_download(snapshot, job)
     # No deadline runs during a download, so one that cannot even start has to be reported here.
     late = snapshot.now - seconds(snapshot.spec.rollout.capacity_wait)
-    return True, diagnose_pods((pod for pod in snapshot.pods(keys.DOWNLOAD) if pod.created < late), ())
+    return True, diagnose_pods((pod for pod in snapshot.pods(keys.DOWNLOAD) if pod.created < late), (), snapshot.now)
 
 
 def _held_counts(

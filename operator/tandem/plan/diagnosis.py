@@ -32,7 +32,7 @@ def is_stuck(snapshot: Snapshot, pod: Pod) -> bool:
     """It has had all the time that a node to boot, or a model to load, is given."""
     if pod.ready or pod.terminating:
         return False
-    if pod.diagnosis:
+    if pod.diagnosis_at(snapshot.now):
         return snapshot.now - pod.created > seconds(snapshot.spec.rollout.capacity_wait)
     return snapshot.now - pod.since > seconds(snapshot.spec.rollout.progress_deadline)
 
@@ -54,12 +54,12 @@ def diagnose_routing(snapshot: Snapshot, revision: str) -> Failure | None:
     )
 
 
-def diagnose_pods(pods: Iterable[Pod], workloads: Iterable[Workload]) -> Failure | None:
+def diagnose_pods(pods: Iterable[Pod], workloads: Iterable[Workload], now: float) -> Failure | None:
     """The gravest trouble. Lack of a node comes last, as it may pass by itself."""
     found = [
-        _failure(pod.diagnosis.reason, f"pod {pod.name}: {pod.diagnosis.message}")
+        _failure(diagnosis.reason, f"pod {pod.name}: {diagnosis.message}")
         for pod in pods
-        if pod.diagnosis and not pod.terminating
+        if (diagnosis := pod.diagnosis_at(now)) and not pod.terminating
     ]
     found += [_failure("PodsRejected", f"{w.name}: {w.failure}") for w in workloads if w.failure]
     return min(found, key=lambda failure: list(_REMEDIES).index(failure.reason), default=None)
@@ -71,7 +71,7 @@ def diagnose_pool(
     members, known = snapshot.members[revision, role], group_restarts.get(f"{revision}/{role}")
     if known and known.count >= CRASH_LOOP_RESTARTS:
         return _failure("CrashLoopBackOff", known.message)
-    return diagnose_pods(members.pods, members.workloads)
+    return diagnose_pods(members.pods, members.workloads, snapshot.now)
 
 
 def diagnose_revision(snapshot: Snapshot, revision: str, group_restarts: Mapping[str, GroupRestarts]) -> Failure | None:
@@ -84,7 +84,7 @@ def diagnose_revision(snapshot: Snapshot, revision: str, group_restarts: Mapping
 
 def diagnose_component(snapshot: Snapshot, role: str) -> Failure | None:
     """For the routers, the canary's router, the activator and the download."""
-    return diagnose_pods(snapshot.pods(role), snapshot.all(Workload, role))
+    return diagnose_pods(snapshot.pods(role), snapshot.all(Workload, role), snapshot.now)
 
 
 def diagnose_claims(snapshot: Snapshot) -> Failure | None:

@@ -1,5 +1,6 @@
 """What a pass needs to know of each child. The cache keeps only this, and equal summaries need no new pass."""
 
+import math
 import re
 import zlib
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from tandem.api.units import epoch
 from tandem.plan.exits import describe_exit
 
 CRASH_LOOP_RESTARTS = 3
+_STEADY_RUN = 600.0
+"""A container that has run this long is in no crash loop. The kubelet, too, resets its backoff then."""
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _START_FAILURES = ("CreateContainerConfigError", "CreateContainerError", "SandboxUnsupported")
 _MISSING_CLAIM = re.compile(r'persistentvolumeclaim "([^"]+)" not found')
@@ -25,6 +28,8 @@ _MISSING_CLAIM = re.compile(r'persistentvolumeclaim "([^"]+)" not found')
 class Diagnosis:
     reason: str
     message: str
+    until: float = math.inf
+    """When it lapses, if the pod does not change before."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -70,6 +75,9 @@ class Pod(Child):
     finished: bool = False
     last_exit: str = ""
     diagnosis: Diagnosis | None = None
+
+    def diagnosis_at(self, now: float) -> Diagnosis | None:
+        return self.diagnosis if self.diagnosis and now < self.diagnosis.until else None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -135,14 +143,35 @@ def _time(stamp: str | None, otherwise: float = 0.0) -> float:
     return epoch(stamp) if stamp else otherwise
 
 
+def _last_run(container: Json) -> Json:
+    return container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated") or {}
+
+
 def _last_exit(container: Json) -> str:
-    ended = container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated")
+    ended = _last_run(container)
     if not ended or not (ended.get("exitCode") or container.get("restartCount")):
         return ""
     return describe_exit(container["name"], ended)
 
 
-def _diagnose(containers: list[Json], scheduling: Json) -> Diagnosis | None:
+def _crash_loop(container: Json, unready_since: float) -> Diagnosis | None:
+    """A restart count covers the pod's whole life, so the last run has to be a failed start too."""
+    if container.get("restartCount", 0) < CRASH_LOOP_RESTARTS or container.get("ready"):
+        return None
+    state, ended = container.get("state", {}), _last_run(container)
+    if state.get("waiting", {}).get("reason") == "CrashLoopBackOff":
+        return Diagnosis("CrashLoopBackOff", _last_exit(container))
+    finished = _time(ended.get("finishedAt"), unready_since)
+    started = _time(ended.get("startedAt")) or finished  # 1970, for a command that could not be run.
+    if not ended or started < unready_since - _STEADY_RUN:
+        return None
+    # An engine may load for longer than a steady run before it crashes each time.
+    patience = max(_STEADY_RUN, 2 * (finished - started))
+    until = _time(state.get("running", {}).get("startedAt"), math.inf) + patience
+    return Diagnosis("CrashLoopBackOff", _last_exit(container), until)
+
+
+def _diagnose(containers: list[Json], scheduling: Json, since: float) -> Diagnosis | None:
     if scheduling.get("status") == "False":
         if claim := _MISSING_CLAIM.search(scheduling.get("message") or ""):
             return Diagnosis("ClaimNotFound", f"there is no PersistentVolumeClaim {claim[1]}")
@@ -153,8 +182,8 @@ def _diagnose(containers: list[Json], scheduling: Json) -> Diagnosis | None:
             return Diagnosis("ImagePullFailed", f"image {container.get('image')} cannot be pulled")
         if waiting.get("reason") in _START_FAILURES:
             return Diagnosis(waiting["reason"], waiting.get("message", ""))
-        if container.get("restartCount", 0) >= CRASH_LOOP_RESTARTS and not container.get("ready"):
-            return Diagnosis("CrashLoopBackOff", _last_exit(container))
+        if found := _crash_loop(container, since):
+            return found
     return None
 
 
@@ -164,13 +193,14 @@ def _pod(body: Json, common: Json) -> Pod:
     containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
     created = _time(metadata.get("creationTimestamp"))
     latest = conditions.get("Ready") or conditions.get("PodScheduled", {})
+    since = _time(latest.get("lastTransitionTime"), created)
     return Pod(
         **common,
         created=created,
         ip=status.get("podIP", ""),
         node=intern(body.get("spec", {}).get("nodeName", "")),
         ready=conditions.get("Ready", {}).get("status") == "True",
-        since=_time(latest.get("lastTransitionTime"), created),
+        since=since,
         due=epoch(metadata["deletionTimestamp"]) if "deletionTimestamp" in metadata else None,
         downloading=any(each["name"] == keys.DOWNLOAD and "running" in each.get("state", {}) for each in containers),
         initialized=conditions.get("Initialized", {}).get("status") == "True",
@@ -179,7 +209,7 @@ def _pod(body: Json, common: Json) -> Pod:
         restarts=sum(container.get("restartCount", 0) for container in status.get("containerStatuses", ())),
         finished=status.get("phase") in ("Succeeded", "Failed"),
         last_exit=next(filter(None, map(_last_exit, containers)), status.get("message", "")),
-        diagnosis=_diagnose(containers, conditions.get("PodScheduled", {})),
+        diagnosis=_diagnose(containers, conditions.get("PodScheduled", {}), since),
     )
 
 
