@@ -17,7 +17,14 @@ _REMEDIES = {
     "ClaimNotFound": "Create the claim, or correct its name",
     "PodsRejected": "Change the podTemplate, or the namespace's quota or policy",
     "Unschedulable": "Add nodes that fit, or check the GPU type, selectors and claims",
+    "WaitingForAdmission": (
+        "`kubectl describe workloads` says why. Raise the quota, or set spec.gpu.budget to the GPUs that it allows, "
+        "so that a rollout stops old replicas to make room"
+    ),
+    "SchedulingGated": "Check the controller that should remove the gate, or schedulingGates in the podTemplate",
 }
+MAY_PASS = ("Unschedulable", "WaitingForAdmission", "SchedulingGated")
+"""A node may join, and a queue move on."""
 
 
 def _failure(reason: str, message: str) -> Failure:
@@ -55,7 +62,7 @@ def diagnose_routing(snapshot: Snapshot, revision: str) -> Failure | None:
 
 
 def diagnose_pods(pods: Iterable[Pod], workloads: Iterable[Workload], now: float) -> Failure | None:
-    """The gravest trouble. Lack of a node comes last, as it may pass by itself."""
+    """The gravest trouble. What may pass by itself comes last."""
     found = [
         _failure(diagnosis.reason, f"pod {pod.name}: {diagnosis.message}")
         for pod in pods

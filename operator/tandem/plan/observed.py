@@ -21,6 +21,7 @@ _STEADY_RUN = 600.0
 """A container that has run this long is in no crash loop. The kubelet, too, resets its backoff then."""
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _START_FAILURES = ("CreateContainerConfigError", "CreateContainerError", "SandboxUnsupported")
+_KUEUE_GATE = "kueue.x-k8s.io/admission"
 _MISSING_CLAIM = re.compile(r'persistentvolumeclaim "([^"]+)" not found')
 
 
@@ -171,8 +172,17 @@ def _crash_loop(container: Json, unready_since: float) -> Diagnosis | None:
     return Diagnosis("CrashLoopBackOff", _last_exit(container), until)
 
 
+def _gated(pod: Json) -> Diagnosis | None:
+    """The scheduler has not looked at such a pod, so nothing is known about nodes."""
+    gates = [gate["name"] for gate in pod.get("schedulingGates") or ()]
+    if _KUEUE_GATE in gates:
+        return Diagnosis("WaitingForAdmission", "Kueue has not admitted it, as when its queue's quota is used up")
+    return Diagnosis("SchedulingGated", f"it is held by the scheduling gate {', '.join(gates)}") if gates else None
+
+
 def _diagnose(containers: list[Json], scheduling: Json, since: float) -> Diagnosis | None:
-    if scheduling.get("status") == "False":
+    # The condition keeps this reason from the last gate's removal until the scheduler's first try.
+    if scheduling.get("status") == "False" and scheduling.get("reason") != "SchedulingGated":
         if claim := _MISSING_CLAIM.search(scheduling.get("message") or ""):
             return Diagnosis("ClaimNotFound", f"there is no PersistentVolumeClaim {claim[1]}")
         return Diagnosis("Unschedulable", scheduling.get("message") or scheduling.get("reason", ""))
@@ -209,7 +219,7 @@ def _pod(body: Json, common: Json) -> Pod:
         restarts=sum(container.get("restartCount", 0) for container in status.get("containerStatuses", ())),
         finished=status.get("phase") in ("Succeeded", "Failed"),
         last_exit=next(filter(None, map(_last_exit, containers)), status.get("message", "")),
-        diagnosis=_diagnose(containers, conditions.get("PodScheduled", {}), since),
+        diagnosis=_gated(body.get("spec", {})) or _diagnose(containers, conditions.get("PodScheduled", {}), since),
     )
 
 

@@ -16,6 +16,7 @@ from tandem.plan import rollout_status
 from tandem.plan.conditions import Cause, ConditionState, Reason
 from tandem.plan.decisions import Decisions
 from tandem.plan.diagnosis import (
+    MAY_PASS,
     diagnose_component,
     diagnose_pool,
     diagnose_revision,
@@ -41,7 +42,7 @@ def _stalled(snapshot: Snapshot, decisions: Decisions, refusals: Sequence[Refusa
         # Beside ready replicas, a pod in trouble costs capacity and no more.
         empty = [role for role in decisions.pools if not snapshot.members[decisions.goal, role].ready]
         found[:0] = [diagnose_pool(snapshot, decisions.goal, role, decisions.group_restarts) for role in empty]
-    return next((failure for failure in found if failure and failure.reason != "Unschedulable"), None)
+    return next((failure for failure in found if failure and failure.reason not in MAY_PASS), None)
 
 
 def _replicas(snapshot: Snapshot, decisions: Decisions, goal: str) -> str:
