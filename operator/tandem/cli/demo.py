@@ -21,12 +21,14 @@ from tandem.cli.reader import Manifest, blame, read_one
 from tandem.cli.terminal import plain
 from tandem.manifests import names
 from tandem.sandbox.chat import Reply, chat
-from tandem.sandbox.cluster import Sandbox
+from tandem.sandbox.cluster import Sandbox, require_linux
 from tandem.sandbox.errors import SandboxError
 from tandem.sandbox.namespace import Namespace, current_conditions
 from tandem.sandbox.preflight import stage_on_cpu
 from tandem.sandbox.staging import EXAMPLE, VLLM_EXAMPLE, Staged, stage
 from tandem.sandbox.waiting import wait_until
+from tandem.toolchain import packages
+from tandem.toolchain.errors import ToolchainError
 
 _USUAL_PORT = 8000
 _READY_SECONDS = {"mocker": 300, "vllm": 1200}
@@ -196,9 +198,11 @@ def command(file: str | None, engine: str | None, state_dir: Path | None, port: 
     real = engine == "vllm" or (engine is None and file is None)
     manifest = read_one(str(VLLM_EXAMPLE if real else EXAMPLE) if file is None else file)
     try:
+        require_linux()
+        packages.require(*packages.LEFT_OUT_OF_IMAGE)
         with blame(manifest):
             staged, models = stage_on_cpu(manifest.body["spec"]) if real else (stage(manifest.body["spec"]), [])
-    except SandboxError as error:
+    except (SandboxError, ToolchainError) as error:
         raise InputError(str(error)) from None
     demo = _Demo(manifest, staged, began)
     if staged.left_out:

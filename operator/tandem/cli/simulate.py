@@ -22,6 +22,8 @@ from tandem.simulate.errors import SimulationError
 from tandem.simulate.job import Job, Outcome, PolicyName
 from tandem.sizing import catalog
 from tandem.sizing.facts import from_config
+from tandem.toolchain.environments import python_env
+from tandem.toolchain.errors import ToolchainError
 
 _CHANGES_SHOWN = 30
 
@@ -30,11 +32,6 @@ def environment() -> Path:
     """The simulator's own Python environment, installed on first use."""
     if sys.platform != "linux":
         raise SimulationError("Dynamo's simulator runs on Linux only; use a Linux machine, VM or container")
-    try:
-        from tandem.toolchain.environments import python_env
-        from tandem.toolchain.errors import ToolchainError
-    except ImportError as error:
-        raise SimulationError(f"{error.name} is not installed here; run this from a full install of Tandem") from None
     try:
         return python_env("simulator", process.REQUIREMENTS, _installing, flags=("--only-binary", ":all:"))
     except ToolchainError as error:

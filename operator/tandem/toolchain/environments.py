@@ -10,10 +10,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from uv import find_uv_bin
-
 from tandem.toolchain.cache import cache_dir, cached, entry
 from tandem.toolchain.errors import ToolchainError
+from tandem.toolchain.packages import require
 from tandem.toolchain.progress import Progress, bar, to_stderr
 
 TORCH = "torch==2.13.0"
@@ -22,6 +21,7 @@ _UV_DOWNLOAD = re.compile(r"Download(?:ing (\S+) \(([\d.]+)MiB\)|ed (\S+))")
 
 def conda_env(name: str, specs: Sequence[str], progress: Progress = to_stderr) -> Path:
     """A prefix that holds the conda-forge packages `specs`; their programs are in its `bin`."""
+    require("rattler")
 
     async def install(prefix: Path) -> None:
         import rattler  # Installed on Linux only.
@@ -66,6 +66,8 @@ def conda_env(name: str, specs: Sequence[str], progress: Progress = to_stderr) -
 
 
 def _uv(name: str, *args: str | Path) -> None:
+    from uv import find_uv_bin
+
     sizes, done, said = dict[str, float](), 0.0, list[str]()
     with bar(name) as show, subprocess.Popen([find_uv_bin(), *args], stderr=subprocess.PIPE, text=True) as uv:
         for line in uv.stderr or ():
@@ -97,6 +99,7 @@ def python_env(
     name: str, requirements: Path, progress: Progress = to_stderr, *, flags: Sequence[str] = (), torch: bool = False
 ) -> Path:
     """A virtual environment with exactly the packages pinned in `requirements`. `flags` go to `uv pip install`."""
+    require("uv")
     interpreter = os.path.realpath(sys.executable)
 
     def build(path: Path) -> None:
