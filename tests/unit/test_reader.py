@@ -1,5 +1,6 @@
 import gzip
 import json
+from functools import reduce
 from pathlib import Path
 
 import pytest
@@ -218,3 +219,24 @@ def test_an_alias_is_a_copy():
     value = documents.parse("a: &x {n: [1]}\nb: *x")[0].value
     assert value["a"] == value["b"]
     assert value["a"] is not value["b"]
+
+
+@pytest.mark.parametrize(
+    ("path", "said"),
+    [
+        ("model.source.image", "unknown field; the fields here are persistentVolumeClaim"),
+        ("model.source.images", "unknown field; the fields here are persistentVolumeClaim"),
+        ("model.source.type", "unknown field; the fields here are persistentVolumeClaim"),
+        ("router.service.image", "it belongs at spec.router.image"),
+        ("model.image", "it belongs at spec.engine.image"),
+        ("decode.autoscaling.ttft", "it belongs at spec.slo.ttft"),
+        ("model.source.gpu", "it belongs at spec.gpu"),
+    ],
+)
+def test_a_common_name_is_not_sent_to_an_unrelated_section(read, path, said):
+    body = yaml.safe_load(GOOD)
+    *parents, name = path.split(".")
+    reduce(lambda part, key: part.setdefault(key, {}), parents, body["spec"])[name] = "x"
+    with pytest.raises(InputError) as raised:
+        read(yaml.safe_dump(body))
+    assert said in raised.value.message

@@ -108,16 +108,24 @@ class _Schema:
         names = tuple(part for part in path if isinstance(part, str))
         return [field[-1] for field in self.fields if field[:-1] == names]
 
+    def _misplaced(self, name: str | None, parent: Path) -> list[tuple[str, ...]]:
+        """Deep inside one section, a common name such as `image` is not about another section's field."""
+        same = [field for field in self.fields if field[-1] == name]
+        section = parent[:2]
+        if parent == section or len(same) == 1:
+            return same
+        return [field for field in same if field[:2] == section or field[:-1] == section[:1]]
+
     def meant(self, path: Path) -> Sequence[Path]:
         """For an unknown field: the same name at another level, or a similar one at this level."""
         parent, name = path[:-1], str(path[-1])
-        same = [field for field in self.fields if field[-1] == name]
+        same = self._misplaced(name, parent)
         if not same and (sibling := closest(name, self.under(parent))):
             return [(*parent, sibling)]
         if not same:
             # Not a name that merely contains the word, as serviceAccountName does count.
             similar = closest(name, (field[-1] for field in self.fields if len(field[-1]) <= len(name) + 2))
-            same = [field for field in self.fields if field[-1] == similar]
+            same = self._misplaced(similar, parent)
 
         def distance(field: tuple[str, ...]) -> tuple[int, int]:
             shared = next((n for n, (a, b) in enumerate(zip(field, parent, strict=False)) if a != b), len(parent))
