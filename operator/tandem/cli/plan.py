@@ -12,8 +12,8 @@ from tandem.api.site import Site
 from tandem.cli import model_config as model_config_option
 from tandem.cli.reader import blame, read_one
 from tandem.cli.terminal import plain, show, table
-from tandem.engines import parsers
-from tandem.manifests import router, services
+from tandem.manifests import router
+from tandem.plan.cautions import spec_warnings
 from tandem.revision.freeze import Lookups, freeze
 from tandem.sizing import catalog, transfer
 from tandem.sizing.facts import from_config
@@ -54,7 +54,7 @@ def report(deployment: InferenceDeployment, config: Json | None) -> Json:
             | dict(zip(("minReplicas", "maxReplicas"), spec.pools[role].bounds, strict=True))
             for role, placement in planned.pools.items()
         },
-        "warnings": [*revision.warnings, *services.warnings(spec.router), *parsers.router_warnings(spec)],
+        "warnings": list(spec_warnings(spec, revision, None)),
     }
     if fabric := revision.resolved.fabric:
         found["kvTransfer"] = {"transport": fabric.transport}

@@ -11,8 +11,8 @@ from tandem.cli.model_config import load as load_config
 from tandem.cli.model_config import option as config_option
 from tandem.cli.output import as_yaml
 from tandem.cli.reader import blame, read_manifests
-from tandem.engines import parsers
-from tandem.manifests import records, services, weights
+from tandem.manifests import records, weights
+from tandem.plan.cautions import spec_warnings
 from tandem.plan.observed import Child, Job, summarise
 from tandem.plan.reconcile_plan import plan
 from tandem.plan.snapshot import Snapshot
@@ -33,8 +33,7 @@ def render(deployment: InferenceDeployment, config: Json | None = None) -> tuple
         raise wanted.refusals[0]
     if decisions.stalled:
         raise Refusal([Problem("", decisions.stalled.message)])
-    spec = deployment.spec
-    return wanted.objects, (*revision.warnings, *services.warnings(spec.router), *parsers.router_warnings(spec))
+    return wanted.objects, tuple(spec_warnings(deployment.spec, revision, None))
 
 
 @click.command("render")

@@ -30,7 +30,7 @@ def choose(
         return Fabric(transport="EFA" if EFA_RESOURCE in given else "RDMA", resources=given, why=why)
     if spec.engine.name == "mocker" and transport == "Auto":
         return Fabric(transport="TCP", why="the mocker only simulates transfers")
-    hosts = {role: _hosts(placement, nodes or ()) for role, placement in pools.items()}
+    hosts = {role: hosts_of(placement, nodes or ()) for role, placement in pools.items()}
     offered = [{name for node in some for name, count in node.allocatable.items() if count} for some in hosts.values()]
     everywhere = set.intersection(*offered)
     rdma = dict.fromkeys(sorted(name for name in everywhere if name.startswith(_RDMA_PREFIX))[:1], 1)
@@ -73,14 +73,6 @@ def advise(
         if fabric.transport == "RDMA" and not fabric.resources and wish.resources is None:
             message = "no NIC is requested; name its resource, such as rdma/ib: 1, or set {} if podTemplate brings it"
             report.warn("spec.kvTransfer.resources", message)
-    if nodes is None:
-        return
-    for name, count in fabric.resources.items():
-        hosts = [_hosts(placement, nodes) or nodes for placement in pools.values()]
-        if not all(any(node.allocatable.get(name, 0) >= count for node in some) for some in hosts):
-            report.warn("spec.kvTransfer.resources", f"no node offers {count} of {name}; pods wait until one does")
-    if wish.topology_key and not any(wish.topology_key in node.labels for node in nodes):
-        report.warn("spec.kvTransfer.topologyKey", f"no node has the label {wish.topology_key}; pods wait for one")
 
 
 def env(worker: Worker) -> dict[str, str]:
@@ -119,7 +111,7 @@ def admits_tcp(ucx_tls: str) -> bool:
     return "tcp" not in names if ucx_tls.startswith("^") else bool(names & {"tcp", "all", ""})
 
 
-def _hosts(placement: Placement, nodes: Sequence[Node]) -> list[Node]:
+def hosts_of(placement: Placement, nodes: Sequence[Node]) -> list[Node]:
     """The nodes that could run this pool."""
 
     def suits(node: Node) -> bool:
@@ -134,7 +126,7 @@ def efa_resources(pools: Mapping[str, Placement], nodes: Sequence[Node]) -> dict
     shares = [
         node.allocatable[EFA_RESOURCE] * placement.gpus_per_pod // node.allocatable[placement.gpu_resource]
         for placement in pools.values()
-        for node in _hosts(placement, nodes)
+        for node in hosts_of(placement, nodes)
         if node.allocatable.get(EFA_RESOURCE)
     ]
     return {EFA_RESOURCE: max(1, min(shares, default=1))}

@@ -10,9 +10,9 @@ from tandem.api.problems import Refusal
 from tandem.api.spec import Spec
 from tandem.api.status import Condition, Failure, ResolvedStatus, Status
 from tandem.api.units import timestamp
-from tandem.engines import parsers
 from tandem.manifests import names, network, services
 from tandem.plan import rollout_status
+from tandem.plan.cautions import spec_warnings
 from tandem.plan.conditions import Cause, ConditionState, Reason
 from tandem.plan.decisions import Decisions
 from tandem.plan.diagnosis import (
@@ -199,9 +199,9 @@ def condition(before: Status, kind: str, state: ConditionState, generation: int,
 
 def _warnings(snapshot: Snapshot, decisions: Decisions) -> Iterator[str]:
     if snapshot.update:
-        yield from snapshot.revisions[snapshot.update].warnings
-    yield from services.warnings(snapshot.spec.router)
-    yield from parsers.router_warnings(snapshot.spec)
+        # While no worker is wanted, the nodes may well have been scaled away.
+        nodes = snapshot.nodes if any(pool.desired_replicas for pool in decisions.pools.values()) else None
+        yield from spec_warnings(snapshot.spec, snapshot.revisions[snapshot.update], nodes)
     if decisions.rollout and decisions.stable:
         old, new = (snapshot.revisions[name].served_name for name in (decisions.stable, decisions.rollout.revision))
         if old != new:

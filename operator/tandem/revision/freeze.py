@@ -91,7 +91,7 @@ def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previo
             fabric=fabric,
             pools=pools,
         ),
-        inputs=inputs,
+        inputs=inputs | ({"slo": slo} if (slo := identity.slo_digest(spec)) else {}),
         templates=templates,
         download=weights.build_job_template(deployment, name, located, templates[keys.DECODE]["spec"]),
         service_account=spec.workers.service_account_name,

@@ -71,6 +71,12 @@ def inputs(deployment: InferenceDeployment) -> dict[str, str]:
     return {name: digest([source, refresh]) for name, source in sources.items()}
 
 
+def slo_digest(spec: Spec) -> str | None:
+    """The targets that a layout is judged against. They name no revision, and choose no layout again."""
+    targets = [target and seconds(target) for target in (spec.slo.ttft, spec.slo.itl)]
+    return digest(targets) if any(targets) else None
+
+
 def _written(part: Stored, include: set[str] | None = None) -> Json:
     return _pruned(part.model_dump(mode="json", by_alias=True, exclude_defaults=True, include=include))
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from tandem.api.keys import DECODE, PREFILL
 from tandem.api.roles import ROLES
-from tandem.api.spec import Spec
 from tandem.api.units import size_bytes
 from tandem.sizing import memory, rules, workload
 from tandem.sizing.hardware import gpu_path
@@ -79,19 +78,8 @@ def _costly_context(pool: PoolSearch, option: Option) -> Iterator[str]:
 
 def _nodes(pool: PoolSearch, option: Option) -> Iterator[str]:
     hardware, layout, spec = pool.hardware, option.layout, pool.spec
-    if hardware.present is None:
-        if option.nodes > 1 and not spec.gpu_of(pool.role).per_node:
-            yield f"spec.gpu.perNode: assumed {hardware.per_node} GPUs in a node; set it if yours differ"
-    elif not hardware.present:
-        yield (
-            f"{gpu_path(spec, pool.role, 'type')}: no node offers {hardware.gpu_type or hardware.resource} GPUs yet; "
-            f"pods will be Pending until one joins, taken to have {hardware.per_node} GPUs (spec.gpu.perNode)"
-        )
-    elif (room := hardware.room_for(layout) or 0) < (least := spec.pools[pool.role].bounds[0]):
-        yield (
-            f"spec.{pool.role}: the nodes have room for {room} of {least} replicas of {option.nodes} x "
-            f"{layout.gpus // option.nodes} GPUs; the rest will be Pending until more nodes join"
-        )
+    if hardware.present is None and option.nodes > 1 and not spec.gpu_of(pool.role).per_node:
+        yield f"spec.gpu.perNode: assumed {hardware.per_node} GPUs in a node; set it if yours differ"
     if option.nodes > 1 and layout.tensor > layout.gpus // option.nodes:
         yield (
             f"spec.{pool.role}.parallelism.tensor: {layout.tensor} spans nodes of {hardware.per_node} GPUs, so every "
@@ -118,9 +106,3 @@ def about_pair(searches: Mapping[str, PoolSearch], chosen: Mapping[str, Option])
             f"spec.gpu.type: vLLM may pick different attention backends on {ours.gpu_type} and {theirs.gpu_type}, and "
             "then refuses to move KV; name one with --attention-backend in engine.extraArgs"
         )
-
-
-def about_budget(spec: Spec, gpus: Mapping[str, int]) -> Iterator[str]:
-    needed = sum(count * spec.pools[role].bounds[0] for role, count in gpus.items())
-    if spec.gpu.budget and needed > spec.gpu.budget:
-        yield f"spec.gpu.budget: the least replicas need {needed} GPUs, so with {spec.gpu.budget} some will not start"

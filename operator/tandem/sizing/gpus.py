@@ -113,6 +113,7 @@ def node_type(labels: Mapping[str, str]) -> str | None:
     return canonical(label) if label else None
 
 
+@lru_cache(maxsize=1024)
 def suits(gpu_type: str, label: str) -> bool:
     """Whether a node with this label value can run what was sized for `gpu_type`."""
     wanted, found = canonical(gpu_type), canonical(label)

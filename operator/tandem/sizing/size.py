@@ -42,7 +42,7 @@ def size(
         sizes = {role: placement.layout.gpus for role, placement in pools.items()}
         if problems := remedies.for_budget(spec, sizes):
             raise Refusal(problems)
-        return Sizing(pools, tuple(cautions.about_budget(spec, sizes)))
+        return Sizing(pools)
     trial = Trial(spec, facts, nodes, previous)
     if problems := remedies.for_model(trial):
         raise Refusal(problems)
@@ -82,8 +82,7 @@ def _choose(spec: Spec, searches: Mapping[str, PoolSearch]) -> Sizing | None:
     chosen = dict(zip(searches, choices[0], strict=True))
     pools = {role: searches[role].hardware.place(option.layout) for role, option in chosen.items()}
     first = next(iter(searches.values()))
-    sizes = {role: option.layout.gpus for role, option in chosen.items()}
-    warnings = [*cautions.about_budget(spec, sizes), *cautions.about_model(first)]
+    warnings = list(cautions.about_model(first))
     for role, option in chosen.items():
         warnings += cautions.about_pool(searches[role], option)
     if spec.disaggregated:

@@ -98,7 +98,7 @@ def test_the_least_replicas_fit_the_budget():
 def test_a_budget_is_refused_only_below_one_replica_of_each_pool():
     problem = refused(LLAMA, {"type": "h100", "budget": 7}, prefill={})
     assert (problem.path, "set 8 or more" in problem.message) == ("spec.gpu.budget", True)
-    assert warned(planned(LLAMA, {"type": "h100", "budget": 8}, pools={"decode": {"replicas": 3}}), "need 12 GPUs")
+    assert gpus(planned(LLAMA, {"type": "h100", "budget": 8}, pools={"decode": {"replicas": 3}})) == 4
 
 
 def test_the_choice_fits_the_nodes_that_exist():

@@ -90,12 +90,6 @@ def test_an_earlier_revision_stands_in_for_nodes_that_are_gone():
     assert planned(gpu={}, nodes=(), previous={"decode": earlier}).pools["decode"] == earlier
 
 
-def test_missing_nodes_only_warn():
-    assert warned(planned(nodes=()), "no node offers h100")
-    assert warned(planned(nodes=[node("NVIDIA-L4")]), "no node offers h100")
-    assert warned(planned(decode={"tensor": 8}, nodes=[node("NVIDIA-H100-80GB-HBM3", 2)]), "room for 0 of 1")
-
-
 def test_an_unknown_gpu_needs_sizes_and_then_only_warns():
     assert "h200" in refused(gpu="mi300x").message
     assert warned(planned(gpu="mi300x", decode={"tensor": 2}), "memory was not checked")

@@ -149,12 +149,7 @@ def test_auto_guesses_nothing_from_no_nodes_and_a_lone_pod_needs_no_fabric():
     assert frozen(kvTransfer=RDMA | {"transport": "Auto"}, nodes=[]).resolved.fabric.transport == "RDMA"
 
 
-def test_what_no_node_offers_is_a_warning_and_the_pods_are_made():
-    wish = RDMA | {"topologyKey": "fabric"}
-    lacking = frozen(kvTransfer=wish, nodes=[node()])
-    assert warned(lacking, "no node offers 1 of rdma/ib")
-    assert warned(lacking, "no node has the label fabric")
-    assert not frozen(kvTransfer=wish, nodes=[node(labels={"fabric": "a"}, **{"rdma/ib": 8})]).warnings
+def test_rdma_without_a_nic_is_a_warning():
     assert warned(frozen(kvTransfer={"transport": "RDMA"}), "no NIC is requested")
     assert not frozen(kvTransfer={"transport": "RDMA", "resources": {}}).warnings
 

@@ -1,0 +1,75 @@
+"""The warnings about a spec. What can change under a frozen revision is worked out anew on each pass."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from tandem.api.revision import Placement, Revision
+from tandem.api.site import Node
+from tandem.api.spec import Spec
+from tandem.engines import parsers, transport
+from tandem.manifests import services
+from tandem.revision.identity import slo_digest
+from tandem.sizing.hardware import Hardware, gpu_path
+
+# Release 0.1.0 froze these into its revisions.
+_FROZEN_CAPACITY = re.compile(
+    r"spec[.\w]*: (the least replicas need|no node offers|no node has the label|the nodes have room for) "
+)
+
+
+def spec_warnings(spec: Spec, revision: Revision, nodes: Sequence[Node] | None) -> Iterator[str]:
+    """`revision` is the latest that was accepted. With `nodes` None, nothing is said about them."""
+    yield from _about_budget(spec, revision)
+    if nodes is not None:
+        yield from dict.fromkeys(_about_nodes(spec, revision, nodes))
+    yield from _still_true(spec, revision)
+    yield from services.warnings(spec.router)
+    yield from parsers.router_warnings(spec)
+
+
+def _still_true(spec: Spec, revision: Revision) -> Iterator[str]:
+    slo = slo_digest(spec)
+    same_slo = slo is not None and revision.inputs.get("slo", slo) == slo
+    for warning in revision.warnings:
+        if not _FROZEN_CAPACITY.match(warning) and (same_slo or not warning.startswith("spec.slo")):
+            yield warning
+
+
+def _pools(spec: Spec, revision: Revision) -> dict[str, Placement]:
+    return {role: placement for role, placement in revision.resolved.pools.items() if role in spec.pools}
+
+
+def _about_budget(spec: Spec, revision: Revision) -> Iterator[str]:
+    needed = sum(pool.layout.gpus * spec.pools[role].bounds[0] for role, pool in _pools(spec, revision).items())
+    if spec.gpu.budget and needed > spec.gpu.budget:
+        yield f"spec.gpu.budget: the least replicas need {needed} GPUs, so with {spec.gpu.budget} some will not start"
+
+
+def _about_nodes(spec: Spec, revision: Revision, nodes: Sequence[Node]) -> Iterator[str]:
+    pools, fabric = _pools(spec, revision), revision.resolved.fabric
+    hosts = {role: transport.hosts_of(placement, nodes) for role, placement in pools.items()}
+    if revision.engine != "mocker":
+        for role, placement in pools.items():
+            yield from _about_gpus(spec, role, placement, hosts[role])
+    if fabric is None:
+        return
+    for name, count in fabric.resources.items():
+        if not all(any(node.allocatable.get(name, 0) >= count for node in some or nodes) for some in hosts.values()):
+            yield f"spec.kvTransfer.resources: no node offers {count} of {name}; pods wait until one does"
+    if (label := spec.kv_transfer.topology_key) and not any(label in node.labels for node in nodes):
+        yield f"spec.kvTransfer.topologyKey: no node has the label {label}; pods wait for one"
+
+
+def _about_gpus(spec: Spec, role: str, pool: Placement, hosts: Sequence[Node]) -> Iterator[str]:
+    present = tuple(node.allocatable[pool.gpu_resource] for node in hosts)
+    hardware = Hardware(pool.gpu_type, pool.gpus_per_node or pool.gpus_per_pod, pool.gpu_resource, present)
+    if not hosts:
+        yield (
+            f"{gpu_path(spec, role, 'type')}: no node offers {pool.gpu_type or pool.gpu_resource} GPUs yet; "
+            f"pods will be Pending until one joins, taken to have {hardware.per_node} GPUs (spec.gpu.perNode)"
+        )
+    elif (room := hardware.room_for(pool.layout) or 0) < (least := spec.pools[role].bounds[0]):
+        yield (
+            f"spec.{role}: the nodes have room for {room} of {least} replicas of {pool.nodes} x "
+            f"{pool.gpus_per_pod} GPUs; the rest will be Pending until more nodes join"
+        )
