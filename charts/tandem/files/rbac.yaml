@@ -166,7 +166,6 @@ namespaced:
   - watch
   - create
   - patch
-  - delete
 - apiGroups:
   - discovery.k8s.io
   resources:
@@ -174,6 +173,12 @@ namespaced:
   verbs:
   - list
   - watch
+- apiGroups:
+  - nvidia.com
+  resources:
+  - dynamoworkermetadatas
+  verbs:
+  - delete
 cluster:
 - apiGroups:
   - ''
