@@ -20,6 +20,11 @@ crds:
 rbac:
   aggregate: true  # adds Tandem's resources to the view, edit and admin roles
 
+# ValidatingAdmissionPolicies, for namespaces whose users or models do not trust each other.
+admissionPolicies:
+  networking: false  # router.service, router.gateway and networkPolicy need the right to create what they become
+  registrations: false  # a pod may write no DynamoWorkerMetadata but its own
+
 # Default images, by name: vllm, sglang, trtllm, mocker, router. A change restarts nothing that is running.
 images: {}
 
