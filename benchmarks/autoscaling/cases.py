@@ -1,7 +1,7 @@
 """The traces, and how each rival is set for each.
 
-The traces are public data and are not part of this project: docs/concepts/autoscaling.md credits them and says where
-to get them.
+The traces are public data and are not part of this project: docs/design/autoscaling-benchmark.md credits them and
+says where to get them.
 """
 
 import random

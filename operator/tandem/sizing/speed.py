@@ -12,7 +12,7 @@ from tandem.sizing.precision import Format
 from tandem.sizing.workload import Workload
 
 # Shares of peak that kernels reach, and what they cost however small. The same for every model and GPU; those for
-# experts were fitted to aiconfigurator's estimates (docs/concepts/sizing.md).
+# experts were fitted to aiconfigurator's estimates (docs/design/layout-benchmark.md).
 _BANDWIDTH, _MATMUL, _ATTENTION, _LINK = 0.8, 0.65, 0.45, 0.6
 _LAYER_SECONDS, _HOP_SECONDS, _NETWORK_HOP_SECONDS = 30e-6, 4e-6, 15e-6
 _EXPERT_BANDWIDTH, _EXPERT_MATMUL = 0.7, 0.15
