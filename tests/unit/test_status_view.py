@@ -61,3 +61,9 @@ def test_ready_is_not_claimed_for_a_spec_that_the_operator_has_not_seen():
     status = {"conditions": [condition("Ready", "True", "Sleeping")]}
     assert "State Ready (Sleeping)" in shown(status)
     assert "has not seen the latest spec" in shown(status, generation=2)[1]
+
+
+def test_a_crash_loop_that_has_lapsed_is_not_shown():
+    pod = Pod(kind="Pod", name="p", node="a", diagnosis=Diagnosis("CrashLoopBackOff", "exit code 1", until=NOW))
+    assert "p CrashLoopBackOff: exit code 1" in shown({}, [pod], now=NOW - 1)
+    assert "p starting on a" in shown({}, [pod], now=NOW + 1)

@@ -1,5 +1,6 @@
 """What `tandem status` shows of a resource and its children. No I/O."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -42,7 +43,7 @@ def view(body: Json, children: Sequence[Child] | None, now: float | None) -> Gro
             if (scale := pool.last_scale)
         ),
     )
-    section(("POD NOT READY", "WHY"), _unready(children or ()))
+    section(("POD NOT READY", "WHY"), _unready(children or (), now or time.time()))
     section(("WARNINGS",), ((plain(warning, "yellow"),) for warning in status.warnings))
     if children is None:
         sections.extend(("", plain("Pods and replicas by revision are not shown: you may not list them here.", "dim")))
@@ -152,15 +153,13 @@ def _conditions(status: Status, now: float | None) -> Iterator[tuple[object, ...
         yield condition.type, plain(condition.status, style), condition.reason, since, message
 
 
-def _unready(children: Sequence[Child]) -> Iterator[tuple[str, str]]:
+def _unready(children: Sequence[Child], now: float) -> Iterator[tuple[str, str]]:
     pods = [c for c in children if isinstance(c, Pod) and not (c.ready or c.terminating or c.finished)]
-    pods.sort(key=lambda pod: (not pod.diagnosis, pod.name))
+    pods.sort(key=lambda pod: (not pod.diagnosis_at(now), pod.name))
     for pod in pods[:MAX_PODS]:
         doing = "downloading" if pod.role == keys.DOWNLOAD else "starting"
         waiting = f"{doing} on {pod.node}" if pod.node else "waiting for a node"
-        yield (
-            pod.name,
-            f"{pod.diagnosis.reason}: {pod.diagnosis.message}" if pod.diagnosis else pod.last_exit or waiting,
-        )
+        found = pod.diagnosis_at(now)
+        yield pod.name, f"{found.reason}: {found.message}" if found else pod.last_exit or waiting
     if len(pods) > MAX_PODS:
         yield f"and {len(pods) - MAX_PODS} more", ""
