@@ -2,17 +2,24 @@
 
 import os
 import re
+import stat
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 from uv import find_uv_bin
 
-from tandem.sandbox.models import SMALL_MODEL
+from tandem.sandbox import kernel
+from tandem.sandbox.models import SMALL_MODEL, look_up
+from tandem.sandbox.mounts import make_private
+from tandem.sandbox.tools import Tools
+from tandem.toolchain.cache import cache_dir
 
 pytestmark = pytest.mark.timeout(1200)
 ROOT = Path(__file__).parents[2]
+NOBODY = 65534
 PAIRED = r"\d+ tokens; prefill on demo-prefill-\S+, decode on demo-decode-"
 MINE = f"""apiVersion: serving.tandem.dev/v1alpha1
 kind: InferenceDeployment
@@ -31,18 +38,41 @@ def output_of(*argv, **options):
     return done.stdout
 
 
+@pytest.fixture
+def folder():
+    """Unlike pytest's own, it can be handed to another user."""
+    with tempfile.TemporaryDirectory() as path:
+        yield Path(path)
+
+
+def become_nobody():
+    """In a private view of the file system, where the way to root's interpreter and cache is open."""
+    kernel.call("unshare", kernel.NEW_MOUNT)
+    kernel.mount("none", "/", kernel.RECURSIVE | kernel.PRIVATE)
+    for needed in (Path(sys.base_prefix), cache_dir()):
+        for parent in reversed(needed.parents):
+            if not parent.stat().st_mode & stat.S_IXOTH:
+                make_private(parent)
+    os.setgroups([])
+    os.setgid(NOBODY)
+    os.setuid(NOBODY)
+
+
 def demo_from(source, folder, *flags):
     """Installs `source` outside the checkout, and runs the demo as an ordinary user."""
     uv, python = find_uv_bin(), folder / "env/bin/python"
     output_of(uv, "venv", "--python", sys.executable, folder / "env", cwd=folder)
-    output_of(uv, "pip", "install", "-p", python, "-c", ROOT / "constraints.txt", source, cwd=folder)
-    # This drops every privilege, but keeps the caller's access to the interpreter and the cache.
-    as_nobody = ["unshare", "--map-user=65534", "--map-group=65534"] if os.geteuid() == 0 else []
+    install = ["pip", "install", "--compile-bytecode", "-p", python, "-c", ROOT / "constraints.txt", source]
+    output_of(uv, *install, cwd=folder)
     (temporary := folder / "tmp").mkdir()
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {"TMPDIR": str(temporary)}
-    output = output_of(
-        *as_nobody, python.with_name("tandem"), "demo", "--once", "--port=0", *flags, cwd=folder, env=env
-    )
+    if as_root := os.geteuid() == 0:
+        Tools.fetch(engines=["vllm"], models=[look_up(SMALL_MODEL)])  # That user may only read the cache.
+        for path in (folder, temporary):
+            os.chown(path, NOBODY, NOBODY)
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    env |= {"TMPDIR": str(temporary), "TANDEM_CACHE": str(cache_dir())}
+    demo = [python.with_name("tandem"), "demo", "--once", "--port=0", *flags]
+    output = output_of(*demo, cwd=folder, env=env, preexec_fn=become_nobody if as_root else None)
     assert not list(temporary.glob("tandem-demo-*"))
     return output
 
@@ -58,21 +88,19 @@ def test_make_demo_answers_in_english_through_prefill_and_decode():
     assert len(re.findall(PAIRED, output)) == 3
 
 
-def test_a_wheel_serves_the_real_model_for_an_ordinary_user(tmp_path):
-    output_of(find_uv_bin(), "build", "--wheel", "--out-dir", tmp_path / "dist", ROOT, cwd=tmp_path)
-    output = demo_from(next((tmp_path / "dist").glob("*.whl")), tmp_path)
+def test_a_wheel_serves_the_real_model_for_an_ordinary_user(folder):
+    output_of(find_uv_bin(), "build", "--wheel", "--out-dir", folder / "dist", ROOT, cwd=folder)
+    output = demo_from(next((folder / "dist").glob("*.whl")), folder)
     assert_sensible(output)
     assert len(re.findall(PAIRED, output)) == 3
 
 
-def test_an_install_from_git_serves_a_manifest_with_its_own_engine_settings(tmp_path):
-    (tmp_path / "mine.yaml").write_text(MINE)
+def test_an_install_from_git_serves_a_manifest_with_its_own_engine_settings(folder):
+    (folder / "mine.yaml").write_text(MINE)
     commit = output_of("git", "rev-parse", "HEAD", cwd=ROOT).strip()
-    output = demo_from(
-        f"git+{ROOT.as_uri()}@{commit}", tmp_path, "--engine=vllm", "-f", "mine.yaml", "--state-dir=state"
-    )
+    output = demo_from(f"git+{ROOT.as_uri()}@{commit}", folder, "--engine=vllm", "-f", "mine.yaml", "--state-dir=state")
     assert_sensible(output)
     assert re.search(r"Leaving out what the sandbox cannot honour: spec.model.cache\n", output)
-    (log,) = tmp_path.glob("state/pods/default/mine-decode-*/main.log")
+    (log,) = folder.glob("state/pods/default/mine-decode-*/main.log")
     assert re.search(r"max_num_seqs\W+7\b", log.read_text())
     assert re.search(r"max_seq_len=1024\b", log.read_text())

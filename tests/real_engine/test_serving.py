@@ -182,11 +182,11 @@ def test_prompt_logprobs_are_no_fault_and_kv_that_expires_unread_is_reported(pai
         condition = pair.condition("chat", "KVTransferHealthy")
         if condition["reason"] == "PromptsRecomputed":
             pytest.fail(condition["message"])
-        greedy(url, "Hello", 1)  # vLLM lets leases run out only when it takes a step.
         return "n above 1" in condition["message"]
 
     wait_until(reported, "the expiry to be reported", 200)
     assert metric(pair, prefill, "vllm:nixl_num_kv_expired_reqs_total") >= 1
+    assert metric(pair, prefill, "vllm:kv_cache_usage_perc") == 0, "KV that is never read would hold up a drain"
 
 
 def test_the_autoscaler_grows_a_pool_on_the_engines_own_queue(aggregated):

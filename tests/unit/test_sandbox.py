@@ -1,8 +1,10 @@
 """The parts of the sandbox that need no cluster."""
 
+import json
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 import yaml
@@ -76,15 +78,22 @@ def test_nodes_have_room_for_the_largest_pool_and_a_rollout():
     assert staged.spec["engine"] == {"name": "mocker"}
 
 
-def facts_of(**changed):
+def config_of(**changed):
     small = {"model_type": "llama", "num_hidden_layers": 30, "hidden_size": 576, "num_attention_heads": 9}
     small |= {"num_key_value_heads": 3, "intermediate_size": 1536, "vocab_size": 49152, "max_position_embeddings": 8192}
-    return from_config(small | changed)
+    return small | changed
+
+
+def facts_of(**changed):
+    return from_config(config_of(**changed))
 
 
 def test_on_vllm_the_engines_settings_stay_and_what_needs_a_cluster_goes():
     own, secret = {"name": "VLLM_LOGGING_LEVEL", "value": "DEBUG"}, {"name": "KEY", "valueFrom": {"secretKeyRef": {}}}
-    pod = {"nodeSelector": {"pool": "gpu"}, "containers": [{"name": "main", "env": [own, secret]}]}
+    pod = {
+        "nodeSelector": {"pool": "gpu"},
+        "containers": [{"name": "main", "env": [own, secret, {"name": "UCX_TLS", "value": "rc"}]}],
+    }
     model = {"name": "a/b", "speculative": {"method": "ngram"}, "toolCallParser": "hermes"}
     kept = {"model": model, "kvCache": {"blockSize": 32}, "prefill": {}, "decode": {"extraArgs": ["--seed=1"]}}
     staged = stage(kept | {"workers": {"podTemplate": {"spec": pod}}, "kvTransfer": {"transport": "RDMA"}}, facts_of())
@@ -114,6 +123,8 @@ def test_another_engines_flags_do_not_reach_vllm():
         ({}, {"decode": {"replicas": 12}}, "model.name: .* fewer replicas"),
         ({"max_position_embeddings": 131072}, {}, r"model.maxContextLength: .* holds \d+ tokens"),
         ({}, {"decode": {"replicas": 4, "parallelism": {"tensor": 3}}}, "model.name: .* or ranks"),
+        ({}, {"decode": {"extraArgs": ["--kv-cache-memory-bytes=80000000000"]}}, "model.name: .* GiB of memory"),
+        ({}, {"kvCache": {"blockSize": 4}}, "blockSize: .* multiple of 8"),
         ({}, {"kvCache": {"dtype": "fp8"}}, "kvCache.dtype: the CPU has no kernels for fp8"),
         ({}, {"decode": {"extraArgs": ["--kv_cache_dtype=fp8"]}}, "decode.extraArgs: .* --kv-cache-dtype fp8"),
         ({}, {"model": {"name": "a/b", "speculative": {"method": "mtp"}}}, "method: on the CPU only ngram"),
@@ -123,6 +134,26 @@ def test_another_engines_flags_do_not_reach_vllm():
 def test_what_the_cpu_cannot_run_is_named(config, spec, said):
     with pytest.raises(Refusal, match=said):
         stage({"model": {"name": "a/b"}, "decode": {}} | spec, facts_of(**config), memory=16 * 2**30)
+
+
+@pytest.mark.parametrize(
+    ("files", "spec", "said"),
+    [
+        ({}, {}, None),
+        ({"model.safetensors": None}, {}, "only safetensors"),
+        ({"tokenizer_config.json": {}}, {}, "no chat template"),
+        ({"config.json": config_of(architectures=["BertModel"])}, {}, "does not generate text"),
+        ({}, {"engine": {"extraArgs": ["--tensor-parallel-size", "3"]}}, "spec.engine.extraArgs"),
+    ],
+)
+def test_a_model_in_a_folder_is_checked_before_any_download(tmp_path, files, spec, said):
+    whole = {"config.json": config_of(), "model.safetensors": {}, "tokenizer_config.json": {"chat_template": "x"}}
+    for name, content in (whole | files).items():
+        if content is not None:
+            (tmp_path / name).write_text(json.dumps(content))
+    written = {"model": {"name": str(tmp_path)}, "decode": {}} | spec
+    with pytest.raises(Refusal, match=said) if said else nullcontext():
+        assert stage_on_cpu(written)[1] == []
 
 
 def test_a_known_giant_is_refused_without_asking_the_hub(monkeypatch):

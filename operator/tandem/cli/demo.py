@@ -50,7 +50,9 @@ class _Demo:
     def say(self, message: str) -> None:
         if message != self._said:
             self._said = message
-            click.echo(f"{click.style(f'{time.monotonic() - self._began:5.1f}s', dim=True)}  {plain(message).plain}")
+            elapsed = click.style(f"{time.monotonic() - self._began:5.1f}s", dim=True)
+            # While progress bars show, sys.stdout prints above them, and click's own stream would not.
+            click.echo(f"{elapsed}  {plain(message).plain}", file=sys.stdout)
 
     def deploy(self, sandbox: Sandbox, listener: socket.socket) -> tuple[Namespace, str]:
         name = self._metadata.name

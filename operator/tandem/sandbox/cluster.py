@@ -146,7 +146,7 @@ class Sandbox:
         self.channel.call("start_runner", state=self.state, server=plane.server, pki=plane.pki, programs=programs)
         if self._models:
             found = zip(self._models, tools.models, strict=True)
-            served = [vars(model) | {"folder": folder, "config": None} for model, folder in found]
+            served = [vars(model) | {"folder": folder} for model, folder in found]
             self.channel.call("start_hub", models=served)
 
     def _write_kubectl(self, program: Path) -> None:

@@ -59,6 +59,7 @@ class ControlPlane:
             "--heartbeat-interval=40",
             "--election-timeout=200",
             "--unsafe-no-fsync",
+            f"--quota-backend-bytes={8 * 2**30}",  # Benchmarks outgrow the default.
         ]
 
     def api_server(self) -> list[str]:

@@ -14,5 +14,5 @@ def call(function: str, *args: object) -> None:
         raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
 
 
-def mount(source: Path | str, target: Path | str, flags: int, kind: bytes | None = None) -> None:
-    call("mount", os.fsencode(source), os.fsencode(target), kind, ctypes.c_ulong(flags), None)
+def mount(source: Path | str, target: Path | str, flags: int, kind: bytes | None = None, data: bytes = b"") -> None:
+    call("mount", os.fsencode(source), os.fsencode(target), kind, ctypes.c_ulong(flags), data or None)

@@ -22,6 +22,7 @@ SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _TOKENIZER_COMMIT = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
 _TOKENIZER_FILES = ("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json")
 _LOADED = ("*.safetensors", "*.json", "*.jinja", "*.model", "*.txt", "*.tiktoken", "*.py")
+CONFIG, TOKENIZER_CONFIG = "config.json", "tokenizer_config.json"
 _LISTING = "listing.json"
 _ACCESS = "Check the name and the revision; for a gated or private model, set HF_TOKEN."
 _NETWORK = "Check the network, or set HF_ENDPOINT to a mirror."
@@ -67,7 +68,8 @@ class HubModel:
     commit: str
     files: tuple[str, ...]
     """Those that an engine loads."""
-    config: Json
+    configs: Path
+    """A folder with its config.json and, if it has one, its tokenizer_config.json."""
 
     def fetch(self, progress: Progress = to_stderr) -> Path:
         def build(path: Path) -> None:
@@ -79,16 +81,18 @@ class HubModel:
 
 
 def look_up(name: str, revision: str = "main") -> HubModel:
-    """Downloads only the list of files and config.json. A branch stays at the commit that it first led to."""
+    """Downloads only the list of files and the two configs. A branch stays at the commit that it first led to."""
 
     def build(path: Path) -> None:
         with _get(f"api/models/{name}/revision/{revision}") as reply:
             (path / _LISTING).write_bytes(reply.read())
-        _download(name, _listing(path)[0], "config.json", path)
-        read_config(path)
+        commit, files = _listing(path)
+        for file in (CONFIG, *{TOKENIZER_CONFIG}.intersection(files)):
+            _download(name, commit, file, path)
+            read_json(path / file)
 
-    folder = cached(entry("listing", name, revision), build)
-    return HubModel(name, revision, *_listing(folder), read_config(folder))
+    folder = cached(entry("listing", name, revision, TOKENIZER_CONFIG), build)
+    return HubModel(name, revision, *_listing(folder), folder)
 
 
 def _listing(folder: Path) -> tuple[str, tuple[str, ...]]:
@@ -100,8 +104,8 @@ def _listing(folder: Path) -> tuple[str, tuple[str, ...]]:
         raise SandboxError(f"The hub's answer is not a list of a model's files. {_NETWORK}") from None
 
 
-def read_config(folder: Path) -> Json:
+def read_json(file: Path) -> Json:
     try:
-        return dict(orjson.loads((folder / "config.json").read_text("utf-8-sig")))
+        return dict(orjson.loads(file.read_text("utf-8-sig")))
     except (OSError, ValueError, TypeError) as error:
-        raise SandboxError(f"Cannot read the model's config.json: {error}") from None
+        raise SandboxError(f"Cannot read the model's {file.name}: {error}") from None

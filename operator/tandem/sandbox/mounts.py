@@ -37,7 +37,7 @@ def _pin(path: Path) -> Path:
     return Path(f"/proc/self/fd/{os.open(path, os.O_PATH)}")
 
 
-def _make_private(folder: Path, keeps: Callable[[str], bool] = lambda _: True) -> None:
+def make_private(folder: Path, keeps: Callable[[str], bool] = lambda _: True) -> None:
     """Covers `folder` with a tmpfs that shows the same entries, so that new ones do not reach the host."""
     links, pinned = {}, {}
     for entry in folder.iterdir():
@@ -46,7 +46,8 @@ def _make_private(folder: Path, keeps: Callable[[str], bool] = lambda _: True) -
                 links[entry.name] = entry.readlink()
             elif keeps(entry.name) and entry.exists():
                 pinned[entry.name] = _pin(entry)
-    kernel.mount("tmpfs", folder, 0, b"tmpfs")
+    # Not the default mode, which is sticky: the kernel would then keep users from writing to root's /dev/null.
+    kernel.mount("tmpfs", folder, 0, b"tmpfs", b"mode=755")
     cover = folder / ".." if folder == _ROOT else folder  # "/" still names what lies under a mount on it.
     for name, link in links.items():
         (cover / name).symlink_to(link)
@@ -63,9 +64,9 @@ def prepare_sandbox(hosts: Path) -> None:
     kernel.mount("none", _ROOT, kernel.RECURSIVE | kernel.PRIVATE)
     hosts.write_text(LOCAL_HOSTS)
     kernel.mount(hosts, "/etc/hosts", kernel.BIND)
-    _make_private(Path("/run"), lambda name: name not in _NOT_FROM_RUN)
-    _make_private(Path("/dev"), lambda name: name in _DEVICES)
-    _make_private(_ROOT)
+    make_private(Path("/run"), lambda name: name not in _NOT_FROM_RUN)
+    make_private(Path("/dev"), lambda name: name in _DEVICES)
+    make_private(_ROOT)
 
 
 def prepare_container(mounts: Sequence[Mount]) -> None:
@@ -80,7 +81,7 @@ def prepare_container(mounts: Sequence[Mount]) -> None:
             parent = next(folder for folder in target.parents if folder.exists())
             on_host = all(parent.stat().st_dev != folder.stat().st_dev for folder in private)
             if on_host and not any(map(parent.is_relative_to, volumes)):
-                _make_private(parent)
+                make_private(parent)
                 private.add(parent)
             _create(target, sources[mount])
         kernel.mount(sources[mount], target, kernel.BIND | kernel.RECURSIVE)

@@ -12,6 +12,7 @@ from tandem.api.revision import Placement
 from tandem.api.roles import ROLES
 from tandem.api.site import Node
 from tandem.api.spec import Spec
+from tandem.engines import transport
 from tandem.sandbox import cpu_limits
 from tandem.sandbox.nodes import StandInNode
 from tandem.sizing.facts import ModelFacts
@@ -64,6 +65,14 @@ def _nodes(spec: Spec, role: str, placement: Placement) -> list[StandInNode]:
     ]
 
 
+def _portable(variable: Json) -> bool:
+    """Whether it means the same here: it is written out, and names none of the cluster's NICs."""
+    name, value = str(variable.get("name")), variable.get("value")
+    if name == "UCX_TLS":
+        return transport.admits_tcp(str(value))
+    return value is not None and not name.startswith(("UCX_", "NCCL_", "FI_", "GLOO_"))
+
+
 def _trim_template(part: Json, keep_env: bool) -> bool:
     """Leaves of a pod's spec at most the variables written out for its main container. True if more was there."""
     template = part.get("podTemplate") or {}
@@ -72,7 +81,7 @@ def _trim_template(part: Json, keep_env: bool) -> bool:
         case {"containers": [*containers]} if keep_env:
             mains = [each for each in containers if isinstance(each, dict) and each.get("name") == keys.CONTAINER]
             variables = [one for main in mains if isinstance(main.get("env"), list) for one in main["env"]]
-            if env := [one for one in variables if isinstance(one, dict) and "value" in one]:
+            if env := [one for one in variables if isinstance(one, dict) and _portable(one)]:
                 template["spec"] = {"containers": [{"name": keys.CONTAINER, "env": env}]}
     return bool(written and written != template.get("spec"))
 
