@@ -29,7 +29,6 @@ PODS_PER_POOL = 150_000
 """Like NODES_PER_REPLICA, the most that Kubernetes supports in a whole cluster."""
 STATEFUL_SET_BYTES = 128 * 2**20
 """For all of a pool's StatefulSets, each of which holds the pod template."""
-MESSAGE_CHARACTERS = 8192
 
 _FLAG = re.compile(r"\0(--?[A-Za-z][^=\0]*)=?")
 
@@ -40,11 +39,6 @@ def refuse(path: str, message: str) -> NoReturn:
 
 def size(value: object) -> int:
     return len(orjson.dumps(value))
-
-
-def shorten(message: str) -> str:
-    """For a status, which is stored with its spec under the same limit."""
-    return message if len(message) <= MESSAGE_CHARACTERS else f"{message[: MESSAGE_CHARACTERS - 3]}..."
 
 
 def check_free_form(value: Json | list[Json], path: str) -> None:
