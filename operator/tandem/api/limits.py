@@ -29,6 +29,8 @@ PODS_PER_POOL = 150_000
 """Like NODES_PER_REPLICA, the most that Kubernetes supports in a whole cluster."""
 STATEFUL_SET_BYTES = 128 * 2**20
 """For all of a pool's StatefulSets, each of which holds the pod template."""
+NODE_MATCHES = 5_000_000
+"""A pod's scheduling rules times the cluster's nodes: each pass of a rollout tries every one on every node."""
 
 _FLAG = re.compile(r"\0(--?[A-Za-z][^=\0]*)=?")
 
@@ -116,7 +118,7 @@ def check_rank_table(role: str, table: str) -> None:
         refuse(f"spec.{role}.parallelism", f"{message}; use more replicas of fewer nodes")
 
 
-def check_revision(spec: Spec, revision: Revision) -> None:
+def check_revision(spec: Spec, revision: Revision, cluster_nodes: int) -> None:
     """A revision is one object, and holds `workers.podTemplate` and `engine.extraArgs` once for each pool."""
     if (found := len(revision.model_dump_json(by_alias=True, exclude_none=True).encode())) > OBJECT_BYTES:
         written: dict[str, object] = {**_worker_templates(spec), **_worker_arguments(spec)}
@@ -127,6 +129,14 @@ def check_revision(spec: Spec, revision: Revision) -> None:
         )
     for role, pool in spec.pools.items():
         check_replicas(spec, revision, role, pool.bounds[0])
+        pod = revision.templates[role]["spec"]
+        rules = orjson.dumps([pod.get("affinity", {}).get("nodeAffinity"), pod.get("tolerations")]).count(b"{")
+        if rules * cluster_nodes > NODE_MATCHES:
+            refuse(
+                f"spec.{role if pool.pod_template else 'workers'}.podTemplate",
+                f"the pod has {rules:,} node terms, expressions and tolerations, and with {cluster_nodes:,} nodes the "
+                f"limit is {NODE_MATCHES // cluster_nodes:,}; label the nodes, and select them by that label",
+            )
 
 
 def check_replicas(spec: Spec, revision: Revision, role: str, replicas: int) -> None:
