@@ -18,6 +18,7 @@ COMMANDS = {
     "demo": "Serve a model in a local sandbox, with no GPU or cluster.",
     "plan": "Check a manifest against model and GPU; explain the layout.",
     "render": "Print the objects that a manifest becomes.",
+    "scripts": "Print the code of the scripts packed in a pod.",
     "simulate": "Replay traffic against a manifest's autoscaling.",
     "status": "Show one deployment, live.",
     "doctor": "Check that a cluster is ready for Tandem.",

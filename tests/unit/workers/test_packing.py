@@ -7,7 +7,9 @@ import zlib
 
 import pytest
 import yaml
+from click.testing import CliRunner
 
+from tandem.cli.main import cli
 from tandem.cli.output import as_yaml
 from tandem.manifests import packing, scripts
 from tests.unit.workers.building import frozen
@@ -69,3 +71,10 @@ def test_every_script_of_a_pod_can_be_read_back(dump):
 def test_a_damaged_script_is_named(data):
     with pytest.raises(ValueError, match=r"drain\.py is"):
         packing.unpack(f"# tandem/drain.py\nb64decode('{base64.b64encode(data).decode()}')")
+
+
+def test_the_command_prints_a_pods_scripts_or_says_that_it_has_none():
+    found = CliRunner().invoke(cli, ["scripts", "-f", "-"], input=yaml.safe_dump(frozen().templates))
+    assert found.exit_code == 0 and found.stdout.count("# drain.py\nimport os\n") == 1
+    none = CliRunner().invoke(cli, ["scripts", "-f", "-"], input="kind: Pod")
+    assert none.exit_code == 1 and "holds no packed script" in none.stderr
