@@ -1,10 +1,16 @@
 """What `router.extraArgs` may hold."""
 
-import pytest
+import json
 
+import pytest
+from click.testing import CliRunner
+
+from tandem.api import keys
 from tandem.api.problems import Refusal
 from tandem.api.site import DEFAULT_IMAGES
+from tandem.cli.main import cli
 from tandem.manifests import router
+from tests.unit.plan.rolling import serving
 from tests.unit.workers.building import deployment, on_main
 
 
@@ -57,3 +63,14 @@ def test_an_unknown_flag_is_only_a_warning_where_another_parser_may_read_it(own)
 
 def test_known_flags_and_their_values_pass_in_silence():
     assert build("--router-temp", "-1", "--no-router-kv-events", "--model-name", "-a b", "--tokenizer=default") == []
+
+
+@pytest.mark.parametrize("image", ["", "mine"])
+def test_plan_render_and_status_name_an_unknown_flag(image):
+    cluster = serving()
+    cluster.edit(router={"image": image, "extraArgs": ["--api-key", "secret"]})
+    assert "has no --api-key" in (" ".join(cluster.ready().status.warnings) if image else cluster.stalled().message)
+    text = json.dumps({"apiVersion": keys.API_VERSION, "kind": keys.KIND, **cluster.body})
+    for command in ("plan", "render"):
+        result = CliRunner().invoke(cli, [command, "-f", "-"], input=text)
+        assert result.exit_code == (0 if image else 1) and "has no --api-key" in " ".join(result.output.split())
