@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from tandem.api import keys
+from tandem.api import keys, limits
 from tandem.api.base import Json
 from tandem.api.problems import Problem, Refusal
 from tandem.manifests import (
@@ -51,14 +51,20 @@ def _history(snapshot: Snapshot) -> Iterator[Json]:
         yield body | {"revision": stored.sequence, "data": stored.data}
 
 
-def _pools(snapshot: Snapshot, decisions: Decisions) -> Iterator[Json]:
+def _pools(snapshot: Snapshot, decisions: Decisions, wanted: DesiredChildren) -> Iterator[Json]:
     for name, counts in decisions.counts.items():
         revision = snapshot.revisions[name]
         for role, count in counts.items():
             members = snapshot.members[name, role]
             if revision.resolved.pools[role].nodes > 1:
+                allowed = count
+                try:
+                    limits.check_replicas(snapshot.spec, revision, role, count)
+                except Refusal as refusal:
+                    wanted.refusals.append(refusal)
+                    allowed = min(count, len(members.active))
                 chosen = multinode.choose_groups(
-                    members, count, decisions.group_restarts.get(f"{name}/{role}"), snapshot.now
+                    members, allowed, decisions.group_restarts.get(f"{name}/{role}"), snapshot.now
                 )
                 for index, stamp in sorted(chosen.items()):
                     group, *gang = workloads.build_multinode_replica(snapshot.owner, revision, role, index)
@@ -116,7 +122,11 @@ def desired_children(snapshot: Snapshot, decisions: Decisions) -> DesiredChildre
     found += _history(snapshot)
     found += access.build_rbac(owner, (revision.service_account for revision in snapshot.revisions.values()))
     if spec.network_policy:
-        found.append(network.build_network_policy(owner, spec.network_policy, snapshot.site))
+        try:
+            found.append(network.build_network_policy(owner, spec.network_policy, snapshot.site))
+        except Refusal as refusal:
+            wanted.refusals.append(refusal)
+            wanted.keep.add(names.part(owner.name, "workers"))
     found.append(services.build_discovery_service(owner))
     if any(pool.nodes > 1 for revision in snapshot.revisions.values() for pool in revision.resolved.pools.values()):
         found.append(workloads.build_headless_service(owner))
@@ -132,7 +142,7 @@ def desired_children(snapshot: Snapshot, decisions: Decisions) -> DesiredChildre
     wanted.keep.update(names.pool_scale(owner.name, role) for _, role in snapshot.members if role not in spec.pools)
     if spec.router.gateway.parent_refs and snapshot.serves(*network.ROUTE_API):
         found.append(network.build_http_route(owner, spec.router.gateway))
-    found += _pools(snapshot, decisions)  # Last, so that a name conflict shows before any GPU is held.
+    found += _pools(snapshot, decisions, wanted)  # Last, so that a name conflict shows before any GPU is held.
 
     if not (
         spec.suspend or (decisions.goal and snapshot.can_serve(decisions.goal) and snapshot.routable(decisions.goal))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tandem.api import keys
+from tandem.api import keys, limits
 from tandem.api.base import Json
 from tandem.api.problems import Refusal
 from tandem.api.resource import InferenceDeployment
@@ -47,7 +47,8 @@ class Commits(NamedTuple):
 
 
 def carried_commits(deployment: InferenceDeployment, previous: Revision | None) -> Commits:
-    """The commits of the model and its draft that are known without asking the hub."""
+    """The commits of the model and its draft that are known without asking the hub. Raises Refusal."""
+    limits.check_spec(deployment.spec)
     kept = _unchanged(identity.inputs(deployment), previous)
     earlier = {MODEL: previous.resolved.model_commit, DRAFT: previous.resolved.draft_commit} if previous else {}
     commits = {
@@ -59,6 +60,7 @@ def carried_commits(deployment: InferenceDeployment, previous: Revision | None) 
 
 def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previous: Revision | None) -> Revision:
     """Raises Refusal with every problem that it finds."""
+    limits.check_spec(deployment.spec)
     spec, name, inputs = deployment.spec, revision_name(deployment), identity.inputs(deployment)
     report = Report(warnings=list(lookups.warnings))
     kept = _unchanged(inputs, previous)
@@ -79,7 +81,7 @@ def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previo
         for role, placement in pools.items()
     }
     templates = _templates(deployment, name, lines, image, located, lookups.nodes, report)
-    return Revision(
+    revision = Revision(
         name=name,
         engine=spec.engine.name,
         served_name=spec.model.served,
@@ -100,6 +102,8 @@ def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previo
         priority_class_name=spec.scheduling.priority_class_name,
         warnings=tuple(dict.fromkeys(report.warnings)),
     )
+    limits.check_revision(spec, revision, len(lookups.nodes or ()))
+    return revision
 
 
 def _unchanged(inputs: dict[str, str], previous: Revision | None) -> set[str]:

@@ -24,7 +24,11 @@ def digest(value: object) -> str:
 def revision_name(deployment: InferenceDeployment) -> str:
     annotations = deployment.metadata.annotations
     asked = {key: annotations.get(key) for key in (keys.RESTART_ANNOTATION, keys.REFRESH_ANNOTATION)}
-    return digest(worker_fields(deployment.spec) | {key: value for key, value in asked.items() if value})
+    try:
+        fields = worker_fields(deployment.spec)
+    except ValueError:  # Nested deeper than pydantic writes. Freezing refuses it, so no revision has this name.
+        fields = {}
+    return digest(fields | {key: value for key, value in asked.items() if value})
 
 
 def worker_fields(spec: Spec) -> Json:
