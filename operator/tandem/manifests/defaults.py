@@ -14,7 +14,8 @@ _DISK = "ephemeral-storage"
 def apply(worker: Worker, pod: Json, report: Report) -> None:
     if worker.spec.engine.name != "mocker":
         main = main_container(pod)
-        _allow_locked_memory(pod["spec"], main, report)
+        if worker.fabric and worker.fabric.transport != "TCP":
+            _allow_locked_memory(pod["spec"], main, report)
         _avoid_unclaimed_nvlink(worker, main)
         _request_disk(worker, pod["spec"], main)
 

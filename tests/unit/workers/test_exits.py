@@ -63,6 +63,19 @@ def test_an_error_of_several_lines_is_quoted_whole(tmp_path):
     assert quoted.endswith("/v/value_error")
 
 
+def test_an_error_without_a_message_is_quoted_with_its_code():
+    lines = ["ImportError: harmless", "Traceback (most recent call last):", '  File "llama.py", line 9, in load']
+    lines += ["    assert heads % tensor == 0", "           ^^^^^^^^^^^^^^", "AssertionError"]
+    log = "".join(f"(EngineCore pid=7) ERROR 12-26 10:15:41 [core.py:34] {line}\n" for line in lines)
+    assert said(f"{log}RuntimeError: See root cause above.") == f"{EXITED}: AssertionError: assert heads % tensor == 0"
+
+
+@pytest.mark.parametrize("later", ["RuntimeError: Connection closed by peer", "RuntimeError: Rank 0 scheduler died"])
+def test_the_rank_that_failed_is_quoted_rather_than_those_that_lost_it(later):
+    cause = "torch.OutOfMemoryError: CUDA out of memory."
+    assert said(f"[rank1]: {cause}\n[rank0]: {later}\n") == f"{EXITED}: {cause}"
+
+
 def test_a_killed_engine_core_is_not_blamed_on_what_was_logged_afterwards(message):
     assert said(message("vllm-engine-core-killed")) == NO_CAUSE
 

@@ -36,6 +36,8 @@ def test_rdma_gets_its_nic_and_locked_memory_and_has_no_tcp_to_fall_back_on(engi
 
 
 def test_nothing_else_runs_as_root():
+    own_capability = on_main(securityContext={"capabilities": {"add": ["IPC_LOCK"]}})
+    assert "runAsUser" not in json.dumps(pod(frozen(kvTransfer={"transport": "TCP"}, workers=own_capability)))
     assert "runAsUser" not in json.dumps([pod(frozen()), pod(frozen(kvTransfer=RDMA))["initContainers"]])
     assert "runAsUser" not in json.dumps(pod(frozen(kvTransfer=RDMA, engine={"name": "mocker"})))
 

@@ -17,18 +17,25 @@ RECENT_SECONDS = 120
 COLOURS = r"\x1b\[[0-9;]*[A-Za-z]"
 PREFIX = r"(\(\w+ pid=\d+\) |\[rank\d+\]: |[A-Z]+ [\d-]+ [\d:]+ \[\S+\] ?)*"
 RAISED = r"([\w.]*(Error|Exception)|(\w+\.)+[A-Z]\w+): .|\S+: error: |Fatal Python error: |  what\(\): "
+BARE = r"[\w.]*(Error|Exception)$"
 UNRELATED = r"Traceback|Exception ignored|\W*[A-Z]?\d{4}|\S+ \w+Warning: "
 # What a process says when another one has failed.
-ECHO = r"root cause|EngineDeadError|EngineCore encountered|Executor failed|Executor worker returned|CancelledError"
+ECHO = (
+    r"root cause|EngineDeadError|EngineCore encountered|Executor failed|Executor worker returned|CancelledError"
+    r"|Connection (closed|reset) by peer|scheduler died|^EOFError|^BrokenPipeError"
+)
 
 
 def root_cause(log: str) -> str:
     """The last exception or usage error that tells something of its own, or else the last of any kind."""
     found: list[str] = []
-    ignored, within = False, None
+    ignored, within, source = False, None, ""
     for raw in re.sub(COLOURS, "", log).splitlines():
         line = re.sub("^" + PREFIX, "", raw)
         prefix = raw.removesuffix(line)
+        if re.match(BARE, line):  # Such as a failed assert, of which only its code tells anything.
+            line += f": {source or 'no message'}"
+        source = line.strip() if re.match(r"    +\w", line) else source
         if re.match(RAISED, line):
             found += [] if ignored else [re.sub(r"^(\S+: error|  what\(\)): +", "", line)]
             ignored, within = False, None if ignored else prefix
