@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 APPLY = "application/apply-patch+yaml"
 MERGE = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
-PAGE = 250
+PAGE = 100
 _ATTEMPTS = 4
 _MAX_RETRY_AFTER = 30
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
@@ -184,7 +184,7 @@ class Api:
             raise
 
     async def pages(self, kind: Kind, namespace: str, selector: str) -> AsyncIterator[tuple[list[Json], int]]:
-        """One consistent list, in chunks, each with the list's resourceVersion."""
+        """One consistent list, in chunks, each with the list's resourceVersion. Asking for one empties the last."""
         params = {"limit": str(PAGE), **({"labelSelector": selector} if selector else {})}
         while True:
             page = await self.request("GET", kind.path(namespace), params=params)
@@ -192,6 +192,7 @@ class Api:
             for item in items:
                 item["apiVersion"], item["kind"] = kind.api_version, kind.name
             yield items, int(page["metadata"]["resourceVersion"])
+            items.clear()  # All kinds are listed at once, and each would hold a parsed chunk while it waits.
             params["continue"] = page["metadata"].get("continue", "")
             if not params["continue"]:
                 return

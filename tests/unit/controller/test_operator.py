@@ -142,3 +142,16 @@ async def test_without_the_lease_only_the_lease_itself_may_be_written(server):
         assert (await put(kinds.LEASE)).status == 200
         with pytest.raises(Conflict):
             await put(kinds.POD)
+
+
+async def test_a_list_holds_no_chunk_while_it_waits_for_the_next():
+    chunks, names = [], []
+
+    async def request(*_, params):
+        assert not any(chunks)
+        chunks.append([{"name": params.get("continue")}])
+        return {"items": chunks[-1], "metadata": {"resourceVersion": "7", "continue": "" if chunks[1:] else "second"}}
+
+    async for items, _ in Api.pages(SimpleNamespace(request=request), kinds.POD, "", ""):
+        names += [item["name"] for item in items]
+    assert names == [None, "second"]
