@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
+import orjson
 from prometheus_client import REGISTRY
 from pydantic import ValidationError
 
@@ -44,6 +45,15 @@ class _CachedRefusal:
     refusal: Refusal
 
 
+@dataclass(frozen=True)
+class _ParsedSpec:
+    """Most passes find the spec as the last one did. `version` changes whenever the rest may."""
+
+    version: str
+    deployment: InferenceDeployment
+    revision: str
+
+
 @dataclass
 class _DeploymentState:
     """What is kept between passes. Losing it costs a few requests and changes no decision."""
@@ -54,6 +64,16 @@ class _DeploymentState:
     stored_revisions: list[StoredRevision] = field(default_factory=list)
     refused: _CachedRefusal | None = None
     rejected: list[Refusal] = field(default_factory=list)
+    parsed: _ParsedSpec | None = None
+
+    def parse(self, body: Json) -> _ParsedSpec:
+        metadata = body["metadata"]
+        # Not the generation alone: it goes back, and is then used again, when etcd is restored from a backup.
+        version = orjson.dumps([metadata.get("generation"), metadata.get("annotations"), body.get("spec")]).decode()
+        if self.parsed is None or self.parsed.version != version:
+            deployment = InferenceDeployment.model_validate(body)
+            self.parsed = _ParsedSpec(version, deployment, revision_name(deployment))
+        return self.parsed
 
 
 class Reconciler:
@@ -87,15 +107,15 @@ class Reconciler:
         state = self._remember(key, body["metadata"]["uid"])
         stored = await self._read_status(key, body.get("status") or {})
         try:
-            deployment = InferenceDeployment.model_validate(body)
+            parsed = state.parse(body)
         except ValidationError as error:
             await self._store(key, stored, unreadable_spec_status(stored, body, error, self._clock()), state)
             return Result()
 
-        result = await self._plan(await self._observe(key, deployment, stored, state))
+        result = await self._plan(await self._observe(key, parsed, stored, state))
         snapshot, status = result.snapshot, result.status(state.rejected)
 
-        if not deployment.spec.paused:
+        if not snapshot.spec.paused:
             # A first pass decides nothing that the next could not work out again, which saves a write.
             if stored.pools and durable_decisions(status, snapshot.spec) != durable_decisions(stored, snapshot.spec):
                 stored = await self._store(key, stored, status, state)
@@ -129,19 +149,17 @@ class Reconciler:
             self._cluster.post_event(key, "Warning", "StatusRebuilt", f"{message}. It was: {written[name]}")
         return status
 
-    async def _observe(
-        self, key: Key, deployment: InferenceDeployment, stored: Status, state: _DeploymentState
-    ) -> Snapshot:
+    async def _observe(self, key: Key, parsed: _ParsedSpec, stored: Status, state: _DeploymentState) -> Snapshot:
         found = self._cluster.children(key)
         # A frozen revision that someone deleted is put back as it was: freezing it anew might restart its workers.
         names = {child.name for child in found if isinstance(child, StoredRevision)}
         snapshot = Snapshot(
-            deployment=deployment,
+            deployment=parsed.deployment,
             status=stored,
             children=[*found, *(frozen for frozen in state.stored_revisions if frozen.name not in names)],
             site=self._options.site,
             now=self._clock(),
-            requested=revision_name(deployment),
+            requested=parsed.revision,
             nodes=self._cluster.nodes(),
             probes=state.prober.results(),
             serves=self._cluster.serves,

@@ -45,10 +45,12 @@ class Rig:
         self.cache.put(self._stored(self.body))
 
     async def get(self, _):
-        return self._stored(self.body)
+        return orjson.loads(orjson.dumps(self.body))
 
     async def request(self, method, path, body, **_):
         self.writes.append(path)
+        if method == "DELETE":
+            return {}
         if not path.endswith("/status"):
             return self._stored(body)
         self.body["status"] = body[-1]["value"]
@@ -86,3 +88,20 @@ async def test_an_unreadable_field_of_the_status_is_rebuilt_and_the_others_are_k
     assert rig.events[0][:2] == ("Warning", "StatusRebuilt")
     assert rig.events[0][2].startswith(f"status.{next(iter(unreadable))} ")
     assert await rig.run_pass() == []
+
+
+@pytest.mark.parametrize("generation_moves", [True, False])
+async def test_a_new_count_reaches_its_pool_in_the_first_write(rig, generation_moves):
+    rig.body["metadata"]["generation"] -= not generation_moves  # As after etcd was restored.
+    rig.change(spec=rig.body["spec"] | {"decode": {"replicas": 2}})
+    pool, status = await rig.run_pass()
+    assert "/deployments/m-decode-" in pool
+    assert status.endswith("/status")
+    assert rig.body["status"]["pools"]["decode"]["desiredReplicas"] == 2
+
+
+async def test_an_annotation_brings_a_new_revision_although_the_generation_stays(rig):
+    before = rig.body["status"]["updateRevision"]
+    rig.change(metadata=rig.body["metadata"] | {"annotations": {keys.RESTART_ANNOTATION: "now"}})
+    await rig.run_pass()
+    assert rig.body["status"]["updateRevision"] != before
