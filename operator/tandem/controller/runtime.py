@@ -34,7 +34,8 @@ class Reconciling(Protocol):
 async def run(options: Options, reconciler: Callable[[Cluster, Options], Reconciling]) -> None:
     # Parsed JSON has no cycles, yet with the defaults it keeps the collector walking every module and the whole cache.
     gc.freeze()
-    gc.set_threshold(20_000, 10, 100)
+    # A collection stops every pass, so the young ones are kept short and the full ones rare.
+    gc.set_threshold(3000, 2, 2000)
     async with contextlib.aclosing(await Api.connect(options.kubeconfig, count_request)) as api:
         await Runtime(api, options, reconciler).run()
 
