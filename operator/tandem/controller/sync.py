@@ -18,7 +18,8 @@ from tandem.kube.kinds import Key, Kind
 
 log = logging.getLogger(__name__)
 
-APPLY_PARAMS = {"fieldManager": keys.MANAGER, "force": "true", "fieldValidation": "Strict"}
+# An apply refuses unknown fields by itself. Validation would parse the body again, only to look for duplicate keys.
+APPLY_PARAMS = {"fieldManager": keys.MANAGER, "force": "true", "fieldValidation": "Ignore"}
 # No object has this version, so an apply that names it creates the object or fails with 409.
 _ONLY_IF_ABSENT = {"resourceVersion": "1"}
 _NAME_CONFLICT = "NameConflict"
