@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-import orjson
 from prometheus_client import REGISTRY
 from pydantic import ValidationError
 
@@ -49,7 +48,7 @@ class _CachedRefusal:
 class _ParsedSpec:
     """Most passes find the spec as the last one did. `version` changes whenever the rest may."""
 
-    version: str
+    version: object
     deployment: InferenceDeployment
     revision: str
 
@@ -69,7 +68,7 @@ class _DeploymentState:
     def parse(self, body: Json) -> _ParsedSpec:
         metadata = body["metadata"]
         # Not the generation alone: it goes back, and is then used again, when etcd is restored from a backup.
-        version = orjson.dumps([metadata.get("generation"), metadata.get("annotations"), body.get("spec")]).decode()
+        version = (metadata.get("generation"), metadata.get("annotations"), body.get("spec"))
         if self.parsed is None or self.parsed.version != version:
             deployment = InferenceDeployment.model_validate(body)
             self.parsed = _ParsedSpec(version, deployment, revision_name(deployment))

@@ -2,9 +2,9 @@
 
 import contextlib
 import itertools
+import json
 from types import SimpleNamespace
 
-import orjson
 import pytest
 
 from tandem.api import keys
@@ -37,7 +37,7 @@ class Rig:
     def _stored(self, body):
         body["metadata"]["resourceVersion"] = str(next(self._versions))
         body["metadata"].setdefault("uid", body["metadata"]["name"])
-        return orjson.loads(orjson.dumps(body))
+        return json.loads(json.dumps(body))
 
     def change(self, **fields):
         self.body |= fields
@@ -45,7 +45,7 @@ class Rig:
         self.cache.put(self._stored(self.body))
 
     async def get(self, _):
-        return orjson.loads(orjson.dumps(self.body))
+        return json.loads(json.dumps(self.body))
 
     async def request(self, method, path, body, **_):
         self.writes.append(path)
@@ -105,3 +105,11 @@ async def test_an_annotation_brings_a_new_revision_although_the_generation_stays
     rig.change(metadata=rig.body["metadata"] | {"annotations": {keys.RESTART_ANNOTATION: "now"}})
     await rig.run_pass()
     assert rig.body["status"]["updateRevision"] != before
+
+
+async def test_a_spec_too_deep_to_serialise_is_stalled(rig):
+    deep = json.loads('{"a":' * 300 + "1" + "}" * 300)
+    rig.change(spec=rig.body["spec"] | {"workers": {"podTemplate": {"spec": deep}}})
+    await rig.run_pass()
+    assert "levels deep" in Status.model_validate(rig.body["status"]).condition("Stalled").message
+    assert await rig.run_pass() == []
