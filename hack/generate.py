@@ -1,10 +1,14 @@
-"""Writes the files that are generated from the API types. With --check, fails if any is out of date."""
+"""Writes the files that are generated from the API types and the pods' scripts.
+
+With --check, fails if any is out of date.
+"""
 
 import sys
 from pathlib import Path
 
 from tandem.api import crd, rbac, reference
 from tandem.cli.output import as_yaml
+from tandem.manifests import packing
 
 ROOT = Path(__file__).resolve().parent.parent
 NOTICE = "Generated from operator/tandem/api by `make generate`. Do not edit."
@@ -24,6 +28,7 @@ def generated() -> dict[str, str]:
     files = {
         "charts/tandem/files/rbac.yaml": _yaml(rules),
         "docs/reference/api.md": f"<!-- {NOTICE} -->\n{reference.markdown()}",
+        "operator/tandem/manifests/scripts/packed.json": packing.generated(),
     }
     for definition in crd.definitions():
         for folder in ("crds", "charts/tandem/files/crds"):

@@ -1,6 +1,6 @@
 """Packs a script into a short argument for `python3 -c`, and reads packed scripts back out of a manifest.
 
-After a change to a script's code, run `python -m tandem.manifests.packing`. The result is committed, and not made when
+After a change to a script's code, run `make generate`. The result is committed, and not made when
 the operator starts, since other versions of Python and zlib give other bytes, and other bytes replace every router.
 """
 
@@ -67,7 +67,3 @@ def generated() -> str:
     sources = sorted(PACKED.parent.glob("[!_]*.py"))
     packed = {path.stem: pack(path.stem, path.read_text(), previous.get(path.stem, "")) for path in sources}
     return json.dumps(packed, indent=2) + "\n"
-
-
-if __name__ == "__main__":
-    PACKED.write_text(generated())
