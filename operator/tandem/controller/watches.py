@@ -6,7 +6,7 @@ import itertools
 import logging
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import aiohttp
 import kopf
@@ -18,6 +18,7 @@ from tandem.controller.options import Options
 from tandem.kube import kinds
 from tandem.kube.client import PAGE, Api, ApiError, server_timeout
 from tandem.kube.kinds import Kind
+from tandem.kube.nesting import ShallowBody
 
 log = logging.getLogger(__name__)
 
@@ -97,6 +98,7 @@ class KopfInformer(Informer):
             self.mark(synced=response.status == 200, served=True)
             if self.synced:
                 response.content.on_eof(self._proven)
+        response.content = cast("aiohttp.StreamReader", ShallowBody(response.content))
         return response
 
     def _proven(self) -> None:

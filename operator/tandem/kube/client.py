@@ -18,6 +18,7 @@ from tandem import __version__
 from tandem.api import keys
 from tandem.api.base import Json
 from tandem.kube.kinds import Kind
+from tandem.kube.nesting import shallow
 
 log = logging.getLogger(__name__)
 
@@ -166,7 +167,7 @@ class Api:
                 ) as response:
                     raw = await response.read()
                     if response.status < 300:
-                        return _parsed(raw)
+                        return _parsed(shallow(raw) if keys.PLURAL in path else raw)
                     error = _refusal(response.status, raw)
                     delay = max(delay, retry_after(response))
             except (aiohttp.ClientError, TimeoutError) as cause:
@@ -237,7 +238,7 @@ def _parsed(raw: bytes) -> Json:
     try:
         body = orjson.loads(raw)
     except orjson.JSONDecodeError:
-        body = None
+        body = None if (cut := shallow(raw)) == raw else _parsed(cut)
     if not isinstance(body, dict):
         raise ApiError(502, "the answer is not a JSON object: is this address a Kubernetes API server?")
     return body
