@@ -3,6 +3,8 @@
 import json
 import subprocess
 
+import pytest
+
 from tandem.api import keys
 from tandem.api.router import Router
 from tandem.manifests import names, router_flags
@@ -128,6 +130,8 @@ def accepts(arguments):
         return bool(parse_args())
     except SystemExit:
         return False
+    except ValueError:  # It was parsed, and needs another setting beside it.
+        return True
 
 FrontendArgGroup().add_arguments(parser := argparse.ArgumentParser())
 print(json.dumps([list(parser._option_string_actions), [accepts(case) for case in json.load(sys.stdin)]]))
@@ -139,6 +143,8 @@ def test_router_flags_are_judged_as_the_frontends_own_parser_judges_them():
         *([flag, "1"] for flag in ("--api-key", "--router-temp", "--router-t", "--router_temperature", "-x")),
         *(["--router-temperature=0.5"], ["--router-temperature 0.5"], ["--no-router-kv-events"], ["--no-tokenizer-x"]),
         *(["--model-name", "-a b"], ["--tokenizer", "default"], ["--dyn-chat-processor=dynamo", "--chat-template=x"]),
+        *(["--router-kv-events", "false"], ["--router-kv-events=false"], ["router-temperature", "1"]),
+        *([flag] for flag in sorted(router_flags.FRONTEND_FLAGS - {"--help", "--version"})),
         ["--dyn-chat-processor", "sglang", "--chat-template=x"],
     ]
     said = subprocess.check_output([tools.dynamo(), "-c", FRONTEND_PARSER], input=json.dumps(cases), text=True)
@@ -160,3 +166,20 @@ def test_a_spec_that_multiplies_stalls_and_holds_up_neither_its_workers_nor_anot
     message = ns.condition("big", "Stalled")["message"]
     assert message.startswith("spec.decode.podTemplate") and "the limit is 1,570,000" in message
     assert [pod["metadata"]["uid"] for pod in ns.pods("big", keys.DECODE)] == [before[0]["metadata"]["uid"]]
+
+
+@pytest.mark.parametrize("levels", [400, 3000])
+def test_a_spec_too_deep_to_parse_stalls_and_breaks_neither_the_watch_nor_a_restart(sandbox, ns, levels, tmp_path):
+    written = json.dumps(parked.manifest("deep", workers={"podTemplate": "DEEP"}))
+    (file := tmp_path / "deep.json").write_text(written.replace('"DEEP"', '{"a":' * levels + "1" + "}" * levels))
+    ns.kubectl("create", "--raw", f"/apis/{keys.API_VERSION}/namespaces/{ns.name}/{keys.PLURAL}", "-f", file)
+    try:
+        stalled = 'jsonpath={.status.conditions[?(@.type=="Stalled")].message}'
+        wait_until(lambda: "spec.workers.podTemplate" in ns.kubectl("get", "idep", "deep", "-o", stalled).stdout)
+        parked.create(ns, "watched")
+        sandbox.operator.stop()
+        sandbox.operator.start()
+        parked.create(ns, "listed")
+        wait_until(lambda: ns.pods("watched") and ns.pods("listed"), "the others' pods")
+    finally:
+        ns.kubectl("delete", "idep", "deep")

@@ -28,7 +28,7 @@ spec:
   model: {{name: {SMALL_MODEL}, servedName: small, maxContextLength: 1024, cache: {{claimName: models}}}}
   gpu: {{type: l4}}
   router: {{replicas: 1}}
-  decode: {{extraArgs: [--max-num-seqs, "7"]}}
+  decode: {{extraArgs: [--seed, "7"]}}
 """
 
 
@@ -102,5 +102,5 @@ def test_an_install_from_git_serves_a_manifest_with_its_own_engine_settings(fold
     assert_sensible(output)
     assert re.search(r"Leaving out what the sandbox cannot honour: spec.model.cache\n", output)
     (log,) = folder.glob("state/pods/default/mine-decode-*/main.log")
-    assert re.search(r"max_num_seqs\W+7\b", log.read_text())
+    assert re.search(r"seed=7\b", log.read_text())
     assert re.search(r"max_seq_len=1024\b", log.read_text())

@@ -42,6 +42,7 @@ _OTHERS = words(
 FRONTEND_FLAGS = frozenset(f"--{name}" for name in (*_OTHERS, *_SWITCHES, *(f"no-{name}" for name in _SWITCHES)))
 """An integration test compares these with the frontend's own parser."""
 _SHORT_FLAGS = ("-h", "-i")
+_FLAG = re.compile("--?[A-Za-z]")
 _CHAT_PROCESSOR = "--dyn-chat-processor"
 _SET_BY_TANDEM = {
     "--router-mode": "set spec.router.mode instead",
@@ -83,13 +84,24 @@ def unknown(router: Router) -> Iterator[Problem]:
     for flag, value in pairwise(arguments):
         if _meanings(flag) == [_CHAT_PROCESSOR] and value != "dynamo":
             return  # The frontend hands the flags that it does not know to that engine's parser.
-    follows_flag = False
-    for index, argument in enumerate(router.extra_args):
-        flag, equals, _ = argument.partition("=")
-        is_value = not re.match("--?[A-Za-z]", flag) or (follows_flag and " " in argument)
-        follows_flag = not (is_value or equals)
-        if not is_value and (objection := _objection(flag)):
+    items, index = router.extra_args, 0
+    while index < len(items):
+        flag, equals, _ = items[index].partition("=")
+        following = items[index + 1 : index + 2]
+        value_follows = not equals and any(not _FLAG.match(item) or " " in item for item in following)
+        if not _FLAG.match(flag):
+            yield Problem(_path(index), "is neither a flag nor the value of one; a flag begins with two hyphens")
+        elif objection := _objection(flag) or _misuse(flag, bool(equals) or value_follows):
             yield Problem(_path(index), objection)
+        index += 1 + value_follows
+
+
+def _misuse(flag: str, has_value: bool) -> str | None:
+    """Of a flag that the frontend knows."""
+    name = next(iter(_meanings(flag)), "--help").removeprefix("--")
+    if (switch := name.removeprefix("no-")) in _SWITCHES:
+        return f"{flag} takes no value; write --{switch} or --no-{switch} alone" if has_value else None
+    return None if has_value or name in ("help", "version") else f"{flag} needs a value, as the next item"
 
 
 def _meanings(flag: str) -> list[str]:
@@ -106,4 +118,5 @@ def _objection(flag: str) -> str | None:
     if " " in flag and _meanings(name):
         return f"holds more than {name}; give each flag and value its own item"
     hint = "".join(f" (did you mean {known}?)" for known in get_close_matches(name, FRONTEND_FLAGS, 1, 0.8))
-    return f"the router of Dynamo {DYNAMO_VERSION} has no {name}{hint}; remove it, unless your router image has it"
+    remedy = "remove it or, if your own router image has it, name that image in spec.router.image"
+    return f"the router of Dynamo {DYNAMO_VERSION} has no {name}{hint}; {remedy}"

@@ -1,4 +1,4 @@
-"""The one owner of replica counts: scaling targets, the rollout and the GPU budget, decided together.
+"""Turns each pool's target into replica counts for every revision, within the GPU budget.
 
 `next_step` takes the replicas that each revision has now, and answers with those to ask for next. Its progress is
 read from those counts, so a restart loses nothing. On each pass it does this:

@@ -25,7 +25,7 @@ print(count("# not a comment"))
 
 
 def test_the_packed_scripts_are_current():
-    assert packing.generated() == packing.PACKED.read_text(), "run `python -m tandem.manifests.packing`"
+    assert packing.generated() == packing.PACKED.read_text(), "run `make generate`"
 
 
 def test_only_code_is_packed():

@@ -30,6 +30,10 @@ def build(*arguments, site_image=DEFAULT_IMAGES["router"], **fields):
         (["--router_temperature", "1"], "did you mean --router-temperature?"),
         (["--router-temperature 1"], "its own item"),
         (["--router-track"], "could mean --router-track-active-blocks or"),
+        (["--router-kv-events", "false"], "or --no-router-kv-events alone"),
+        (["--router-kv-events=false"], "takes no value"),
+        (["--router-temperature"], "needs a value"),
+        (["\u2014router-temperature", "secret"], "two hyphens"),
         (["--http-p", "1"], "Tandem sets --http-port"),
     ],
 )
