@@ -13,7 +13,7 @@ from tandem.cli import model_config as model_config_option
 from tandem.cli.reader import blame, read_one
 from tandem.cli.terminal import plain, show, table
 from tandem.manifests import router
-from tandem.plan.cautions import spec_warnings
+from tandem.plan.live_warnings import spec_warnings
 from tandem.revision.freeze import Lookups, freeze
 from tandem.sizing import catalog, transfer
 from tandem.sizing.facts import from_config

@@ -12,7 +12,7 @@ from tandem.cli.model_config import option as config_option
 from tandem.cli.output import as_yaml
 from tandem.cli.reader import blame, read_manifests
 from tandem.manifests import records, weights
-from tandem.plan.cautions import spec_warnings
+from tandem.plan.live_warnings import spec_warnings
 from tandem.plan.observed import Child, Job, summarise
 from tandem.plan.reconcile_plan import plan
 from tandem.plan.snapshot import Snapshot

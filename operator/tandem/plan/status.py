@@ -12,7 +12,6 @@ from tandem.api.status import Condition, Failure, ResolvedStatus, Status
 from tandem.api.units import timestamp
 from tandem.manifests import names, network, services
 from tandem.plan import rollout_status
-from tandem.plan.cautions import spec_warnings
 from tandem.plan.conditions import Cause, ConditionState, Reason
 from tandem.plan.decisions import Decisions
 from tandem.plan.diagnosis import (
@@ -24,6 +23,7 @@ from tandem.plan.diagnosis import (
     is_stuck,
     with_cause,
 )
+from tandem.plan.live_warnings import spec_warnings
 from tandem.plan.observed import Route, Workload
 from tandem.plan.snapshot import Snapshot
 

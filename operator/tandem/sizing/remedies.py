@@ -15,7 +15,7 @@ from tandem.api.spec import Spec
 from tandem.sizing import memory, resize, workload
 from tandem.sizing.gpus import GPUS
 from tandem.sizing.hardware import gpu_path
-from tandem.sizing.resize import Menu
+from tandem.sizing.resize import SuggestedSizes
 from tandem.sizing.search import PoolSearch
 from tandem.sizing.trial import Sizes, Trial, gpus_in
 
@@ -186,7 +186,7 @@ def _blame(pool: PoolSearch) -> _Blame:
     return _Blame(field, next(fault.cause for fault in written if fault.field == field))
 
 
-def _unpaired(trial: Trial, role: str, menus: Mapping[str, Menu]) -> _Blame:
+def _unpaired(trial: Trial, role: str, menus: Mapping[str, SuggestedSizes]) -> _Blame:
     """For a pool that is sound alone, but cannot exchange KV with the other as written or as suggested."""
     mended = {other: menu.entries[0] for other, menu in menus.items() if not trial.layouts(other)}
     pairs = product(*(trial.layouts(each, mended.get(each)) for each in trial.searches))
@@ -206,7 +206,7 @@ def _shortage(pool: PoolSearch, layout: Layout) -> str:
     return pool.shortage(layout, memory.on_gpu(pool.work, layout, pool.hardware.gpu))
 
 
-def _instead_of_sizes(trial: Trial, blames: Mapping[str, _Blame], menus: Mapping[str, Menu]) -> str | None:
+def _instead_of_sizes(trial: Trial, blames: Mapping[str, _Blame], menus: Mapping[str, SuggestedSizes]) -> str | None:
     """A context at which the pools that are short of memory can stay as written, whatever the other pool takes."""
     roomless = {role: trial.searches[role].given for role, blame in blames.items() if blame.roomless}
     entries = {

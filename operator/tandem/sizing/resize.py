@@ -14,7 +14,7 @@ _PAIRED = ("tensor", "pipeline")
 """The sizes that engines compare between the pools."""
 
 
-class Menu(NamedTuple):
+class SuggestedSizes(NamedTuple):
     """Sizes for one pool to choose from."""
 
     field: str | None
@@ -29,7 +29,7 @@ class Menu(NamedTuple):
 
 
 class Resized(NamedTuple):
-    menus: dict[str, Menu]
+    menus: dict[str, SuggestedSizes]
     """For the pools that have to change."""
     smallest: tuple[Layout, ...]
     """What the first entry of each menu comes to. Over the budget only if everything is."""
@@ -52,7 +52,7 @@ def find(trial: Trial, blamed: Mapping[str, str | None]) -> Resized | None:
     return None
 
 
-def _attempts(trial: Trial, blamed: Mapping[str, str | None]) -> Iterator[list[dict[str, Menu]]]:
+def _attempts(trial: Trial, blamed: Mapping[str, str | None]) -> Iterator[list[dict[str, SuggestedSizes]]]:
     """Groups of ways to change the pools, the least intrusive first."""
     own = [[*([_values(trial, role, field)] if field else []), whole(trial, role)] for role, field in blamed.items()]
     needed = [dict(zip(blamed, menus, strict=True)) for menus in product(*own)]
@@ -65,19 +65,21 @@ def _attempts(trial: Trial, blamed: Mapping[str, str | None]) -> Iterator[list[d
     yield [{role: whole(trial, role) for role in trial.searches}]
 
 
-def _values(trial: Trial, role: str, field: str) -> Menu:
+def _values(trial: Trial, role: str, field: str) -> SuggestedSizes:
     entries = ({**trial.searches[role].given, field: count} for count in range(1, MOST_GPUS + 1))
-    return Menu(field, [each for each in entries if trial.layouts(role, each)])
+    return SuggestedSizes(field, [each for each in entries if trial.layouts(role, each)])
 
 
-def whole(trial: Trial, role: str) -> Menu:
+def whole(trial: Trial, role: str) -> SuggestedSizes:
     """Each names every size that was written, so that none of those is left standing by mistake."""
     named = {"tensor", *trial.searches[role].given}
     layouts = (layout for stages in _STAGES for layout in trial.layouts(role, {"pipeline": stages}))
-    return Menu(None, [{s: n for s in SIZES if (n := getattr(each, s)) > 1 or s in named} for each in layouts])
+    return SuggestedSizes(
+        None, [{s: n for s in SIZES if (n := getattr(each, s)) > 1 or s in named} for each in layouts]
+    )
 
 
-def _grown(trial: Trial, menus: Mapping[str, Menu], first: Mapping[str, Sizes]) -> dict[str, Menu]:
+def _grown(trial: Trial, menus: Mapping[str, SuggestedSizes], first: Mapping[str, Sizes]) -> dict[str, SuggestedSizes]:
     """From one entry for each pool that work together, adds those that work with all that the other pool lists."""
     listed = {role: [entry] for role, entry in first.items()}
     for role, menu in reversed(list(menus.items())):
@@ -86,7 +88,9 @@ def _grown(trial: Trial, menus: Mapping[str, Menu], first: Mapping[str, Sizes]) 
                 break
             if entry not in listed[role] and all(map(trial.passes, combinations(listed | {role: [entry]}))):
                 listed[role].append(entry)
-    return {role: Menu(menu.field, sorted(listed[role], key=menu.entries.index)) for role, menu in menus.items()}
+    return {
+        role: SuggestedSizes(menu.field, sorted(listed[role], key=menu.entries.index)) for role, menu in menus.items()
+    }
 
 
 def combinations(entries: Mapping[str, list[Sizes]]) -> Iterator[dict[str, Sizes]]:

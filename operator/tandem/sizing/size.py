@@ -9,7 +9,7 @@ from tandem.api.problems import Refusal
 from tandem.api.revision import Layout, Placement
 from tandem.api.site import Node
 from tandem.api.spec import Spec
-from tandem.sizing import cautions, choose, gpus, hardware, remedies
+from tandem.sizing import choose, gpus, hardware, layout_warnings, remedies
 from tandem.sizing.facts import ModelFacts
 from tandem.sizing.hardware import Hardware
 from tandem.sizing.search import Option, PoolSearch
@@ -82,11 +82,11 @@ def _choose(spec: Spec, searches: Mapping[str, PoolSearch]) -> Sizing | None:
     chosen = dict(zip(searches, choices[0], strict=True))
     pools = {role: searches[role].hardware.place(option.layout) for role, option in chosen.items()}
     first = next(iter(searches.values()))
-    warnings = list(cautions.about_model(first))
+    warnings = list(layout_warnings.about_model(first))
     for role, option in chosen.items():
-        warnings += cautions.about_pool(searches[role], option)
+        warnings += layout_warnings.about_pool(searches[role], option)
     if spec.disaggregated:
-        warnings += cautions.about_pair(searches, chosen)
+        warnings += layout_warnings.about_pair(searches, chosen)
     best = {
         role: tuple({id(choice[index]): choice[index] for choice in choices}.values())[: 1 + _RUNNERS_UP]
         for index, role in enumerate(searches)

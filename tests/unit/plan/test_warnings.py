@@ -4,7 +4,7 @@ import pytest
 
 from tandem.cli.plan import report
 from tandem.cli.render import render
-from tandem.plan.cautions import spec_warnings
+from tandem.plan.live_warnings import spec_warnings
 from tests.unit.plan.rolling import serving, uids
 from tests.unit.plan.virtual import VirtualCluster
 from tests.unit.workers.building import deployment, frozen, node
