@@ -1,7 +1,7 @@
 """The operator's speed and memory on the sandbox's real API server. Prints a Markdown table.
 
     python benchmarks/operator_scale.py [--sizes 100,1000]
-    python benchmarks/operator_scale.py --sizes 5000 --skip baseline --skip idle
+    python benchmarks/operator_scale.py --sizes 1000,5000 --skip baseline --skip idle --skip pods
 
 Each deployment has a router, a prefill and a decode pool. They are spread over 50 namespaces: in a single one,
 Kubernetes' own controllers take minutes to catch up. There are no nodes, so pods exist but never start.
@@ -115,11 +115,11 @@ class Bench:
         await self.until(enough, period)
 
     @contextlib.contextmanager
-    def controllers_paused(self):
+    def controllers_paused(self, *, resume=True):
         for process in self.sandbox.controllers:
             process.signal(signal.SIGSTOP)
         yield
-        for process in self.sandbox.controllers:
+        for process in self.sandbox.controllers if resume else ():
             process.signal(signal.SIGCONT)
 
     async def create_bare(self, families):
@@ -281,7 +281,8 @@ async def measure(size, unrelated, skip):
         report("Bare client applies the resources and their children", f"{bare:.1f} s")
 
     async with cluster(size, operator=True) as bench:
-        with bench.controllers_paused():
+        pods = "pods" not in skip
+        with bench.controllers_paused(resume=pods):
             cpu = bench.cpu_seconds()
             took = await bench.create_by_operator(families)
             cpu = bench.cpu_seconds() - cpu
@@ -289,7 +290,8 @@ async def measure(size, unrelated, skip):
         if "baseline" not in skip:
             report("Ratio (target: at most 1.5)", f"{took / bare:.2f}")
         report("Operator CPU for that, per deployment", f"{cpu / size * 1000:.1f} ms")
-        await bench.wait_for_count(kinds.POD, 3 * size, period=2)
+        if pods:
+            await bench.wait_for_count(kinds.POD, 3 * size, period=2)
         await bench.settle()
 
         latencies = await bench.edit_latencies(size)
@@ -297,7 +299,8 @@ async def measure(size, unrelated, skip):
         report(f"Edit to changed child, median of {EDITS}", f"{median:.0f} ms")
         report("Edit to changed child, p99 (target: under 250 ms)", f"{p99:.0f} ms")
         # Each edit adds a pod, and the cluster is not idle until Kubernetes has made them all.
-        await bench.wait_for_count(kinds.POD, 3 * size + EDITS, period=2)
+        if pods:
+            await bench.wait_for_count(kinds.POD, 3 * size + EDITS, period=2)
         await bench.settle()
         report(f"RSS ({MEMORY_TARGET})", f"{bench.megabytes():.0f} MB")
 
@@ -313,9 +316,10 @@ async def measure(size, unrelated, skip):
 @click.option("--unrelated", default=10_000, show_default=True, help="Pods that are none of Tandem's business.")
 @click.option(
     "--skip",
-    type=click.Choice(["baseline", "idle", "restart"]),
+    type=click.Choice(["baseline", "pods", "idle", "restart"]),
     multiple=True,
-    help="Leave out the bare client, the idle pass with its unrelated pods, or the restart. Repeatable.",
+    help="Leave out the bare client, the pods (Kubernetes' controllers stay paused), the idle pass or the restart. "
+    "Repeatable.",
 )
 def main(sizes, unrelated, skip):
     load = os.getloadavg()[0]
@@ -325,6 +329,8 @@ def main(sizes, unrelated, skip):
     for name in next(iter(columns.values())):
         click.echo(f"| {name} |" + "".join(f" {rows[name]} |" for rows in columns.values()))
     click.echo(f"\nEverything shared {len(os.sched_getaffinity(0))} cores; the load average before was {load:.1f}.")
+    if "pods" in skip:
+        click.echo("There were no pods and no controllers, so edits and memory cannot be held against their targets.")
 
 
 if __name__ == "__main__":
