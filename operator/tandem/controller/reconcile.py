@@ -21,6 +21,7 @@ from tandem.controller.lookups import RevisionResolver, missing_claims
 from tandem.controller.options import Options
 from tandem.controller.pool_metrics import DeploymentMetrics, PoolMetrics
 from tandem.controller.prober import Prober
+from tandem.controller.stored_status import readable_part
 from tandem.controller.workqueue import Result
 from tandem.dataplane import http
 from tandem.dataplane.dcgm import GpuSource
@@ -135,17 +136,12 @@ class Reconciler:
 
     async def _read_status(self, key: Key, written: Json) -> Status:
         """Drops the fields that this operator cannot read, as a newer one may write. The pass works them out again."""
-        try:
-            return Status.model_validate(written)
-        except ValidationError as error:
-            unreadable = {problem["loc"][0] for problem in error.errors()}
-        status = Status.model_validate({name: value for name, value in written.items() if name not in unreadable})
-        await self._cluster.write_status(key, status.to_json())
-        for name in written.keys() & unreadable:
-            message = (
-                f"status.{name} is rebuilt, as this operator cannot read it. Upgrade the operator to match the CRD"
-            )
-            self._cluster.post_event(key, "Warning", "StatusRebuilt", f"{message}. It was: {written[name]}")
+        status, dropped = readable_part(written)
+        if dropped:
+            await self._cluster.write_status(key, status.to_json())
+        for path, value in dropped.items():
+            message = f"{path} is rebuilt, as this operator cannot read it. Upgrade the operator to match the CRD"
+            self._cluster.post_event(key, "Warning", "StatusRebuilt", f"{message}. It was: {value}")
         return status
 
     async def _observe(self, key: Key, parsed: _ParsedSpec, stored: Status, state: _DeploymentState) -> Snapshot:

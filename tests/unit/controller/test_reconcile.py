@@ -13,6 +13,7 @@ from tandem.controller.cache import Cache
 from tandem.controller.cluster import Cluster
 from tandem.controller.options import Options
 from tandem.controller.reconcile import Reconciler
+from tandem.controller.stored_status import readable_part
 from tandem.controller.workqueue import WorkQueue
 
 KEY = ("ns", "m")
@@ -86,7 +87,7 @@ async def test_an_unreadable_field_of_the_status_is_rebuilt_and_the_others_are_k
     assert (after.rollout, after.pools, after.sleep) == (before.rollout, before.pools, None)
     assert [each.reason for each in after.conditions] == [each.reason for each in before.conditions]
     assert rig.events[0][:2] == ("Warning", "StatusRebuilt")
-    assert rig.events[0][2].startswith(f"status.{next(iter(unreadable))} ")
+    assert rig.events[0][2].startswith(f"status.{next(iter(unreadable))}")
     assert await rig.run_pass() == []
 
 
@@ -113,3 +114,13 @@ async def test_a_spec_too_deep_to_serialise_is_stalled(rig):
     await rig.run_pass()
     assert "levels deep" in Status.model_validate(rig.body["status"]).condition("Stalled").message
     assert await rig.run_pass() == []
+
+
+def test_a_rollouts_failure_outlives_an_unreadable_value_beside_it():
+    rollout = {
+        "revision": "abc",
+        "failure": {"reason": "CanaryFailed", "message": "no"},
+        "baseline": {"a": {"decode": 3}},
+    }
+    status, dropped = readable_part({"rollout": rollout | {"progress": "some"}})
+    assert (status, dropped) == (Status.model_validate({"rollout": rollout}), {"status.rollout.progress": "some"})
