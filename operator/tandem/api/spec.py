@@ -11,6 +11,7 @@ from tandem.api.model import Model
 from tandem.api.pool import Pool, PoolGpu
 from tandem.api.router import Router
 from tandem.api.units import Duration, Quantity, seconds
+from tandem.api.workload import Traffic
 
 EngineName = Literal["vllm", "sglang", "trtllm", "mocker"]
 
@@ -143,6 +144,8 @@ class Spec(Written):
     """Gangs, queues and priority."""
     slo: Slo = Slo()
     """The latency to hold. It guides the layout and the autoscaler."""
+    workload: Traffic | None = None
+    """The traffic that layouts and counts are chosen for. Changing it restarts no worker."""
     rollout: Rollout = Rollout()
     """How a change to the workers is rolled out."""
     drain_timeout: Duration = "15m"

@@ -36,24 +36,35 @@ class Workload:
     """The share of each GPU that the engine is given."""
     needs_context: bool = True
     """Whether the engine stops if a whole context does not fit. If not, it shortens the context."""
+    lengths: tuple[int, int] = (PROMPT_TOKENS, REPLY_TOKENS)
+    """Of a prompt and its reply. Both are cut in proportion if the context cannot hold them."""
+    shared: float = 0
+    """The share of a prompt that is cached already."""
 
     @property
     def prompt(self) -> int:
-        return min(PROMPT_TOKENS, self.context * PROMPT_TOKENS // (PROMPT_TOKENS + REPLY_TOKENS)) or 1
+        return min(self.lengths[0], self.context * self.lengths[0] // sum(self.lengths)) or 1
 
     @property
     def reply(self) -> int:
-        return max(1, min(REPLY_TOKENS, self.context - self.prompt))
+        return max(1, min(self.lengths[1], self.context - self.prompt))
+
+    @property
+    def cached(self) -> int:
+        return int(self.prompt * self.shared)
 
 
 def of(spec: Spec, facts: ModelFacts, role: str = DECODE) -> Workload:
     facts, vllm = _with_precision(spec, facts, role), spec.engine.name == "vllm"
     asked = asked_context(spec, role)
     share = flag(spec, role, "--gpu-memory-utilization") if vllm else ""
+    traffic = spec.workload
     return replace(
         _with_draft(spec, facts, asked or facts.context or _ASSUMED_CONTEXT),
         usable=float(share) if re.fullmatch(r"0?\.[0-9]+|1(\.0*)?", share) else USABLE,
         needs_context=bool(asked) or (vllm and flagged_context(spec, role).lower() not in ("auto", "-1")),
+        lengths=(traffic.input_tokens, traffic.output_tokens) if traffic else (PROMPT_TOKENS, REPLY_TOKENS),
+        shared=traffic.shared_prefix_percentage / 100 if traffic else 0,
     )
 
 

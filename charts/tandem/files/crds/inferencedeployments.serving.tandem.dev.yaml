@@ -741,6 +741,34 @@ spec:
                 - rule: '!has(self.itl) || duration(self.itl) > duration(''0s'')'
                   message: must be longer than zero
                   fieldPath: .itl
+              workload:
+                properties:
+                  inputTokens:
+                    description: The mean length of a prompt.
+                    maximum: 10000000
+                    minimum: 1
+                    type: integer
+                  outputTokens:
+                    description: The mean length of a reply.
+                    maximum: 10000000
+                    minimum: 1
+                    type: integer
+                  sharedPrefixPercentage:
+                    description: 'How much of a prompt is a prefix that the workers have already cached. Default: `0`.'
+                    maximum: 99
+                    minimum: 0
+                    type: integer
+                  requestsPerSecond:
+                    maximum: 1000000
+                    minimum: 0.001
+                    type: number
+                    description: The rate to size for. A new deployment's autoscaled pools start with the replicas that it
+                      needs.
+                required:
+                - inputTokens
+                - outputTokens
+                type: object
+                description: The traffic that layouts and counts are chosen for. Changing it restarts no worker.
               rollout:
                 properties:
                   progressDeadline:
