@@ -393,6 +393,12 @@ spec:
                         description: 'The extended resource that stands for a GPU. Default: `nvidia.com/gpu`.'
                     type: object
                     description: Overrides `spec.gpu` for this pool.
+                  maxBatchTokens:
+                    maximum: 1048576
+                    minimum: 1024
+                    type: integer
+                    description: 'The most tokens that each data rank takes in one step. Longer prompts are split. Default:
+                      the engine''s.'
                   extraArgs:
                     description: Added to this pool's engine command line, after `engine.extraArgs`.
                     items:
@@ -515,6 +521,12 @@ spec:
                         description: 'The extended resource that stands for a GPU. Default: `nvidia.com/gpu`.'
                     type: object
                     description: Overrides `spec.gpu` for this pool.
+                  maxBatchTokens:
+                    maximum: 1048576
+                    minimum: 1024
+                    type: integer
+                    description: 'The most tokens that each data rank takes in one step. Longer prompts are split. Default:
+                      the engine''s.'
                   extraArgs:
                     description: Added to this pool's engine command line, after `engine.extraArgs`.
                     items:

@@ -80,6 +80,8 @@ class Pool(Written):
     """How one replica is spread over GPUs."""
     gpu: PoolGpu = PoolGpu()
     """Overrides `spec.gpu` for this pool."""
+    max_batch_tokens: Annotated[int, Field(ge=1024, le=1_048_576)] | None = None
+    """The most tokens that each data rank takes in one step. Longer prompts are split. Default: the engine's."""
     extra_args: Arguments = Field(default_factory=list)
     """Added to this pool's engine command line, after `engine.extraArgs`."""
     pod_template: FreeForm = Field(default_factory=dict)

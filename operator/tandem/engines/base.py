@@ -40,6 +40,10 @@ class Worker:
         return ROLES[self.role].reads_prompts or not self.spec.disaggregated
 
     @property
+    def batch_tokens(self) -> int | None:
+        return self.spec.pools[self.role].max_batch_tokens
+
+    @property
     def efa(self) -> bool:
         return self.fabric is not None and self.fabric.transport == "EFA"
 
@@ -143,6 +147,7 @@ class Engine:
 
 PARALLELISM = "spec.{role}.parallelism"
 MODE = "spec.prefill"
+BATCH_TOKENS = "spec.{role}.maxBatchTokens"
 NO_FILES = "extraArgs, which Tandem can check against the spec"
 # An empty remedy: no field changes this.
 DYNAMO_FIXED = {

@@ -26,7 +26,7 @@ def vllm(worker: Worker) -> int | None:
     fitting = int(memory.on_gpu(work, layout, gpu).kv / memory.state_bytes(work, layout))
     own = 1024 if gpu.memory >= 70 * GIB and "a100" not in (worker.placement.gpu_type or "") else 256
     # It lowers its own limit to the token budget, but refuses a given one that is above it.
-    budget = workload.flag(worker.spec, worker.role, "--max-num-batched-tokens")
+    budget = str(worker.batch_tokens or workload.flag(worker.spec, worker.role, "--max-num-batched-tokens"))
     return fitting if 0 < fitting < min(own, int(budget) if budget.isdecimal() else own) else None
 
 
@@ -52,10 +52,11 @@ def sglang_chunk(worker: Worker, page: int) -> int | None:
     """SGLang shares its prefill chunk among data ranks, and stops unless each gets whole pages. None: each does."""
     data, gpu = worker.placement.layout.data, gpus.GPUS.get(worker.placement.gpu_type or "")
     own = next(tokens for below, tokens in _SGLANG_CHUNKS if (gpu.memory_gib if gpu else 80) < below)
-    if data == 1 or not worker.reads_prompts or (data.bit_count() == 1 and own // data >= page):
+    whole = data == 1 or not worker.reads_prompts or (data.bit_count() == 1 and own // data >= page)
+    if whole and not worker.batch_tokens:
         return None
     page = max(page, _LARGEST_PAGE)
-    return data * page * max(1, own // data // page)
+    return data * page * max(1, (worker.batch_tokens or own // data) // page)
 
 
 def _sized(worker: Worker) -> tuple[Workload | None, Gpu | None]:

@@ -13,6 +13,7 @@ def _settings(worker: Worker) -> list[Setting]:
         Setting("--data-parallel-size", data > 1 and data),
         Setting("--max-model-len", spec.model.max_context_length, "spec.model.maxContextLength"),
         Setting("--block-size", spec.kv_cache.block_size, "spec.kvCache.blockSize"),
+        Setting("--max-num-batched-tokens", worker.batch_tokens, base.BATCH_TOKENS),
     ]
 
 

@@ -39,6 +39,7 @@ def _settings(worker: Worker) -> list[Setting]:
     # SGLang's own default is 1, which makes a transfer and a KV event of every token. Recurrent layers need it.
     recurrent = worker.facts is not None and worker.facts.attention.state_bytes > 0
     page = spec.kv_cache.block_size or (not recurrent and 64)
+    chunk = batch.sglang_chunk(worker, page or 1)
     host_gb = _offload(worker) // worker.placement.gpus_per_pod // _GB
     return [
         Setting("--model-path", worker.model_path),
@@ -59,7 +60,7 @@ def _settings(worker: Worker) -> list[Setting]:
         Setting("--context-length", model.max_context_length, "spec.model.maxContextLength"),
         Setting("--quantization", _quantization(worker), "spec.model.quantization"),
         Setting("--page-size", page, "spec.kvCache.blockSize" if spec.kv_cache.block_size else ""),
-        Setting("--chunked-prefill-size", batch.sglang_chunk(worker, page or 1)),
+        Setting("--chunked-prefill-size", chunk, base.BATCH_TOKENS if worker.batch_tokens else ""),
         Setting("--kv-cache-dtype", _kv_dtype(worker), "spec.kvCache.dtype"),
         Setting("--enable-hierarchical-cache", host_gb > 0, "spec.kvCache.offload"),
         Setting("--hicache-size", host_gb or None, "spec.kvCache.offload"),

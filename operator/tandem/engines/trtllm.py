@@ -29,6 +29,7 @@ def _settings(worker: Worker) -> list[Setting]:
         Setting("--expert-parallel-size", layout.expert > 1 and layout.expert),
         Setting("--enable-attention-dp", layout.data > 1),
         Setting("--max-seq-len", model.max_context_length, "spec.model.maxContextLength"),
+        Setting("--max-num-tokens", worker.batch_tokens, base.BATCH_TOKENS),
         # Dynamo tells the router the first and the engine only the second.
         Setting("--kv-block-size", block),
         Setting(f"{_CACHE}.tokens_per_block", block),

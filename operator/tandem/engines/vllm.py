@@ -60,6 +60,7 @@ def _settings(worker: Worker) -> list[Setting]:
         Setting("--block-size", spec.kv_cache.block_size, "spec.kvCache.blockSize"),
         Setting("--kv-cache-dtype", _kv_dtype(worker), "spec.kvCache.dtype"),
         Setting("--max-num-seqs", batch.vllm(worker)),
+        Setting("--max-num-batched-tokens", worker.batch_tokens, base.BATCH_TOKENS),
         *base.parser_settings(spec),
         # Not --reasoning-parser, which would also stop a worker whose tokenizer lacks the parser's tokens.
         Setting("--structured-outputs-config.reasoning_parser", parsers.IN_VLLM.get(model.reasoning_parser or "")),

@@ -13,7 +13,7 @@ from tandem.api.spec import Spec
 from tandem.api.units import seconds, size_bytes
 from tandem.manifests import weights
 
-_POOL_FIELDS = {"parallelism", "extra_args", "pod_template"}
+_POOL_FIELDS = {"parallelism", "max_batch_tokens", "extra_args", "pod_template"}
 _SHAPES_LAYOUT = ("name", "revision", "configMapRef", "maxContextLength", "quantization", "speculative")
 
 

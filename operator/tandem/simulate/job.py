@@ -26,6 +26,10 @@ class Job(BaseModel):
     planner: Json = Field(default_factory=dict)
     """Laid over the Planner's settings."""
     plot: str | None = None
+    restart_at: float | None = None
+    """The second at which the operator restarts."""
+    list_misses: bool = False
+    """Whether to fill `Outcome.misses`, which takes memory for every request."""
 
 
 class Change(BaseModel):
@@ -44,6 +48,28 @@ class Outcome(BaseModel):
     completed: int
     seconds: float
     ttft_p95: float
+    ttft_p99: float
+    ttft_worst: float
     itl_p95: float
     peak: dict[str, int]
     changes: list[Change]
+    misses: dict[str, list[float]] = Field(default_factory=dict)
+    """The milliseconds at which the requests that missed an SLO arrived, by the pool that made them miss."""
+
+
+class Question(BaseModel):
+    """What to look up in the simulator's measured tables, for one data rank of an engine."""
+
+    engine: Json
+    prompts: list[tuple[int, int]]
+    """Each prompt's tokens, and how many of them are cached."""
+    context: int
+    """Tokens in each sequence of a decode step."""
+
+
+class Timings(BaseModel):
+    prompts: list[float]
+    """Seconds for each prompt, alone."""
+    steps: dict[int, float]
+    """Seconds for a decode step, by the number of sequences."""
+    kv_tokens: int

@@ -84,6 +84,8 @@ def replay(job: Job) -> Outcome:
         completed=summary["completed_requests"],
         seconds=summary["duration_ms"] / 1000,
         ttft_p95=(summary.get("p95_ttft_ms") or 0) / 1000,
+        ttft_p99=(summary.get("p99_ttft_ms") or 0) / 1000,
+        ttft_worst=(summary.get("max_ttft_ms") or 0) / 1000,
         itl_p95=(summary.get("p95_tpot_ms") or 0) / 1000,
         peak={
             role: max([count, *(c.replicas for c in loop.changes if c.role == role)])
