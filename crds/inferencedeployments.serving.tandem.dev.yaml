@@ -215,6 +215,16 @@ spec:
                     - rule: has(self.draftModel) == (self.method in ['eagle3', 'draft'])
                       message: eagle3 and draft need a draftModel; mtp and ngram take none
                       fieldPath: .draftModel
+                  loopGuard:
+                    properties:
+                      maxRepeatedTokens:
+                        description: 'How many tokens in a row may only repeat those just before. Rules and tables get four
+                          times as many. Default: `256`.'
+                        maximum: 16384
+                        minimum: 32
+                        type: integer
+                    type: object
+                    description: Ends a reply that has collapsed into a loop. Only on vLLM.
                 required:
                 - name
                 type: object
@@ -807,6 +817,28 @@ spec:
                         maxLength: 64
                         pattern: ^([0-9]{1,5}(\.[0-9]{1,6})?h|[0-9]{1,6}(\.[0-9]{1,6})?(ms|s|m)){1,4}$
                         type: string
+                      fidelity:
+                        properties:
+                          maxDivergence:
+                            maximum: 100
+                            minimum: 0
+                            type: number
+                            description: 'The most mean KL divergence from the old revision, in nats. Default: a limit just
+                              above the noise if weights and quantization are unchanged, and otherwise none.'
+                          promptsConfigMapRef:
+                            properties:
+                              name:
+                                description: A ConfigMap in this namespace. Each key holds one prompt as text, or chat requests
+                                  in `.json` or `.jsonl`.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            description: Your own prompts, in place of the built-in ones.
+                        type: object
+                        description: Compares the new revision's answers with the old one's, before it takes live traffic.
                     type: object
                     description: The check on the first new pair.
                 type: object

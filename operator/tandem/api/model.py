@@ -85,6 +85,11 @@ class StructuredOutputs(Written):
     """The engine's grammar backend."""
 
 
+class LoopGuard(Written):
+    max_repeated_tokens: Annotated[int, Field(ge=32, le=16384)] = 256
+    """How many tokens in a row may only repeat those just before. Rules and tables get four times as many."""
+
+
 class Model(Written):
     name: ModelName
     """Hub id such as `Qwen/Qwen3-32B`, or an absolute path inside the pod."""
@@ -114,6 +119,8 @@ class Model(Written):
     """Constrained decoding for JSON schemas and grammars."""
     speculative: Speculative | None = None
     """Speculative decoding."""
+    loop_guard: LoopGuard | None = None
+    """Ends a reply that has collapsed into a loop. Only on vLLM."""
 
     rules = (
         Rule(

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from tandem.api.base import Rule, Written
+from tandem.api.fidelity import Fidelity
 from tandem.api.fields import PRUNED, QUALIFIED_NAME, Arguments, FreeForm, Image, OptionalName, Word
 from tandem.api.keys import DECODE, PREFILL
 from tandem.api.model import Model
@@ -94,6 +95,8 @@ class Slo(Written):
 class Canary(Written):
     duration: Duration = "0s"
     """How long the first new pair is held after its probe passes. It takes its share of live traffic."""
+    fidelity: Fidelity = Fidelity()
+    """Compares the new revision's answers with the old one's, before it takes live traffic."""
 
 
 class Rollout(Written):

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Sequence
+from functools import partial
 
 import orjson
 
@@ -12,6 +13,7 @@ from tandem.api.resource import InferenceDeployment
 from tandem.api.revision import Revision
 from tandem.api.site import Site
 from tandem.controller.cluster import ApiError, Cluster
+from tandem.controller.fidelity import read_prompts
 from tandem.hub import Hub, HubError
 from tandem.manifests import router, weights, workloads
 from tandem.plan.children import missing_gang
@@ -39,6 +41,8 @@ class RevisionResolver:
         spec, warnings = deployment.spec, list[str]()
         token = await self._token(deployment)
         config = await self._config_map(deployment)
+        read = partial(self._cluster.get, "v1", "ConfigMap", deployment.metadata.namespace)
+        await read_prompts(read, spec.rollout.canary.fidelity)  # A mistake in them need not wait for a model to load.
         commits = dict(zip(_PATHS, freeze.carried_commits(deployment, previous), strict=True))
         if spec.engine.name != "mocker" or spec.model.cache:
             for kind, model in weights.models(spec).items():

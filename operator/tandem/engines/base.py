@@ -53,6 +53,13 @@ class Worker:
         return outputs.backend if outputs else None
 
     @property
+    def loop_limit(self) -> int | None:
+        """The most repeated tokens, if this pool's engine runs under the loop guard."""
+        guard = self.spec.model.loop_guard
+        guarded = self.spec.engine.name == "vllm" and ROLES[self.role].generates
+        return guard.max_repeated_tokens if guard and guarded else None
+
+    @property
     def offload(self) -> int:
         """Bytes of host memory that the spec gives each pod for KV blocks."""
         return size_bytes(self.spec.kv_cache.offload.cpu_memory) if self.spec.kv_cache.offload else 0
@@ -180,6 +187,12 @@ def check_stored(worker: Worker, wanted: str | None, read_only: str, report: Rep
     elif precision.named(wanted) not in stored:
         held = " and ".join(sorted(stored - {"bf16"}))
         report.refuse("spec.model.quantization", f"{message}, and this checkpoint is in {held}; {remedy}")
+
+
+def refuse_loop_guard(worker: Worker, report: Report) -> None:
+    if worker.spec.model.loop_guard:
+        message = f"{worker.spec.engine.name} cannot end a looping reply; remove this field, or use the engine vllm"
+        report.refuse("spec.model.loopGuard", message)
 
 
 def check_mtp(worker: Worker, report: Report) -> None:

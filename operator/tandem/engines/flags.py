@@ -49,7 +49,7 @@ class CommandLine:
     @cached_property
     def flags(self) -> list[Flag]:
         return [
-            Flag(f"{path}[{index}]", words, self._read(words))
+            Flag(f"{path}[{index}]", words, _read(self.spellings, words))
             for path, arguments in self.sources.items()
             for index, words in _split(arguments)
         ]
@@ -57,24 +57,6 @@ class CommandLine:
     @cached_property
     def written(self) -> dict[str, Any]:
         return {name: value for flag in self.flags for name, value in flag.values.items()}
-
-    def _read(self, words: Sequence[str]) -> dict[str, Any]:
-        spelled, equals, attached = words[0].partition("=")
-        values = [attached, *words[1:]] if equals else list(words[1:])
-        root, dot, keys = spelled.partition(".")
-        root = root.replace("_", "-")
-        negated = root.startswith("--no-")
-        root = root.replace("--no-", "--", 1)
-        if root not in self.spellings:
-            longer = sorted(name for name in self.spellings if name.startswith(root))
-            if longer:
-                root = longer[0]
-            elif root[:2] in self.spellings:  # A one-letter flag with its value attached, as in -n2.
-                root, dot, keys, values = root[:2], "", "", [words[0][2:]]
-        name = self.spellings.get(root, root) + dot + keys
-        if name.endswith("+") and values:
-            return {name[:-1]: values[0].split(",")}
-        return dict(_leaves(name, _value(" ".join(values)) if values else not negated))
 
     def objection(self, name: str, value: object = None, *, every_pool: bool = False) -> str | None:
         """Why the user may not give `name` this value, and what to do."""
@@ -131,6 +113,31 @@ class CommandLine:
         for root, value in objects.items():
             arguments += [self.engine.json_flags[root], _text(value)]
         return arguments + theirs
+
+
+def read(engine: Engine, arguments: Sequence[str]) -> dict[str, Any]:
+    """What a finished command line sets, by full name."""
+    spellings = {_root(name): _root(name) for name in (*engine.fixed, *engine.shared)} | dict(engine.aliases)
+    return {name: value for _, words in _split(arguments) for name, value in _read(spellings, words).items()}
+
+
+def _read(spellings: Mapping[str, str], words: Sequence[str]) -> dict[str, Any]:
+    spelled, equals, attached = words[0].partition("=")
+    values = [attached, *words[1:]] if equals else list(words[1:])
+    root, dot, keys = spelled.partition(".")
+    root = root.replace("_", "-")
+    negated = root.startswith("--no-")
+    root = root.replace("--no-", "--", 1)
+    if root not in spellings:
+        longer = sorted(name for name in spellings if name.startswith(root))
+        if longer:
+            root = longer[0]
+        elif root[:2] in spellings:  # A one-letter flag with its value attached, as in -n2.
+            root, dot, keys, values = root[:2], "", "", [words[0][2:]]
+    name = spellings.get(root, root) + dot + keys
+    if name.endswith("+") and values:
+        return {name[:-1]: values[0].split(",")}
+    return dict(_leaves(name, _value(" ".join(values)) if values else not negated))
 
 
 def check_agreement(prefill: CommandLine, decode: CommandLine, report: Report) -> None:

@@ -1,7 +1,9 @@
-"""Dynamo's GPU-free simulator. It skips the fields that it cannot simulate, so that any manifest can be tried."""
+"""Dynamo's GPU-free simulator. It skips the settings that it cannot simulate, but does not pretend to guard."""
+
+from collections.abc import Mapping
 
 from tandem.engines import base
-from tandem.engines.base import PARALLELISM, Engine, Ranks, Setting, Worker
+from tandem.engines.base import PARALLELISM, Engine, Ranks, Report, Setting, Worker
 
 
 def _settings(worker: Worker) -> list[Setting]:
@@ -17,9 +19,14 @@ def _settings(worker: Worker) -> list[Setting]:
     ]
 
 
+def _check(worker: Worker, _: Mapping[str, object], report: Report) -> None:
+    base.refuse_loop_guard(worker, report)
+
+
 ENGINE = Engine(
     module="dynamo.mocker",
     settings=_settings,
+    check=_check,
     ranks=lambda worker: Ranks([[], *[None] * (worker.placement.nodes - 1)]),
     offload=lambda _: 0,
     fixed={

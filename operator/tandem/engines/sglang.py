@@ -111,6 +111,7 @@ def _check(worker: Worker, flags: Mapping[str, object], report: Report) -> None:
     report.one_of(spec, "spec.kvCache.dtype", _kv_dtype(worker), KV_DTYPES)
     report.one_of(spec, "spec.model.quantization", _quantization(worker), QUANTIZATIONS)
     base.check_mtp(worker, report)
+    base.refuse_loop_guard(worker, report)
     base.check_stored(worker, _quantization(worker), "awq|gptq|wna16", report)
     report.one_of(spec, "spec.model.structuredOutputs.backend", _grammar(worker), GRAMMARS)
     if (size := spec.kv_cache.block_size) and size & (size - 1) and "--chunked-prefill-size" not in flags:

@@ -68,6 +68,7 @@ def _check(worker: Worker, flags: Mapping[str, object], report: Report) -> None:
     spec = worker.spec
     report.one_of(spec, "spec.kvCache.dtype", spec.kv_cache.dtype, KV_DTYPES)
     report.one_of(spec, "spec.model.structuredOutputs.backend", _grammar(worker), GRAMMARS)
+    base.refuse_loop_guard(worker, report)
     if wanted := worker.requantization:
         message = f"TensorRT-LLM does not quantize while it loads; name a checkpoint that is already {wanted}"
         (report.refuse if worker.facts else report.warn)("spec.model.quantization", message)

@@ -27,6 +27,7 @@ _NIXL_KEYS = words(
     """backends bidirectional_kv_xfer decoder_kv_blocks_ttl enforce_handshake_compat engine_ttl kv_lease_duration
     kv_recompute_threshold num_threads push_registration_timeout"""
 )
+_BYPASS_LOOP_GUARD = ("--use-vllm-tokenizer", "--skip-tokenizer-init")
 # People bring these from `vllm serve` and from older Dynamo manifests.
 _NOT_IN_DYNAMO = {
     **dict.fromkeys(("--tool-call-parser", "--enable-auto-tool-choice"), "spec.model.toolCallParser"),
@@ -139,6 +140,8 @@ def _check(worker: Worker, flags: Mapping[str, object], report: Report) -> None:
     base.check_mtp(worker, report)
     base.check_stored(worker, _own(worker.requantization), "awq|gptq|wna16|modelopt_fp4", report)
     _check_connector(worker, flags, report)
+    for name in filter(flags.get, _BYPASS_LOOP_GUARD if worker.loop_limit else ()):
+        report.refuse("spec.model.loopGuard", f"it cannot read replies under {name}; remove one of the two")
     for name in sorted(flags.keys() & _NOT_IN_DYNAMO.keys()):
         message = f"Dynamo's vLLM worker has no {name}; remove it and use {_NOT_IN_DYNAMO[name]}"
         (report.warn if spec.engine.image else report.refuse)(_written_at(worker, name), message)

@@ -42,7 +42,8 @@ def build_pod_template(
     context = hardened()
     if worker.fabric and worker.fabric.transport != "TCP":
         context["capabilities"]["add"] = ["IPC_LOCK"]
-    command = ["python3", "-m", engine.module]
+    python = scripts.command("loop_guard", worker.loop_limit) if worker.loop_limit else ["python3"]
+    command = [*python, "-m", engine.module]
     if spec.engine.name != "mocker":  # It is one process, so its log ends with its error.
         command = scripts.command("supervise", "/dev/termination-log", *command)
     hook = scripts.command("drain", keys.SYSTEM_PORT, SETTLE_SECONDS, drain, *transport.unread_kv_gauges(worker))

@@ -38,6 +38,8 @@ def worker_fields(spec: Spec) -> Json:
         fields["model"].pop("servedName", None)
     if spec.model.structured_outputs:
         fields["model"]["structuredOutputs"] = _written(spec.model.structured_outputs)
+    if spec.model.loop_guard:
+        fields["model"]["loopGuard"] = _written(spec.model.loop_guard)
     if spec.kv_cache.offload:
         fields["kvCache"]["offload"]["cpuMemory"] = size_bytes(spec.kv_cache.offload.cpu_memory)
     if spec.kv_transfer.resources == {} and spec.kv_transfer.transport in ("RDMA", "EFA"):

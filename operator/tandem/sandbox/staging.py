@@ -28,8 +28,10 @@ _CLUSTER_FIELDS = (
     *("model.cache", "model.source", "model.tokenSecretRef", "model.configMapRef"),
     *("model.speculative.draftModel.source", "engine.image", "router.image", "router.gateway"),
     *("workers.serviceAccountName", "scheduling", "suspend", "paused"),
+    "rollout.canary.fidelity.promptsConfigMapRef",
 )
 _NIC_FIELDS = ("kvTransfer.transport", "kvTransfer.resources", "kvTransfer.devices")
+_MODEL_FIELDS = ("model.loopGuard", "rollout.canary.fidelity.maxDivergence")
 _ENGINE_FIELDS = tuple(f"{part}.extraArgs" for part in ("engine", *ROLES))
 
 
@@ -90,7 +92,7 @@ def _fit(written: Json, engine: str) -> tuple[Json, list[str]]:
     body = deepcopy(written)
     same_engine = Spec.model_validate(body).engine.name == engine
     real = engine != "mocker"
-    unfit = (*_CLUSTER_FIELDS, *(() if same_engine else _ENGINE_FIELDS), *(_NIC_FIELDS if real else ()))
+    unfit = (*_CLUSTER_FIELDS, *(() if same_engine else _ENGINE_FIELDS), *(_NIC_FIELDS if real else _MODEL_FIELDS))
     left_out = [f"spec.{path}" for path in unfit if _remove(body, path)]
     for part in ("workers", "router", *ROLES):
         if _trim_template(body.get(part) or {}, keep_env=real and same_engine):
