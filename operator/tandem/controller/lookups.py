@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Sequence
-from functools import partial
 
 import orjson
 
@@ -41,8 +40,11 @@ class RevisionResolver:
         spec, warnings = deployment.spec, list[str]()
         token = await self._token(deployment)
         config = await self._config_map(deployment)
-        read = partial(self._cluster.get, "v1", "ConfigMap", deployment.metadata.namespace)
-        await read_prompts(read, spec.rollout.canary.fidelity)  # A mistake in them need not wait for a model to load.
+        # A mistake in the prompts need not wait for a model to load.
+        await read_prompts(
+            lambda name: self._cluster.get("v1", "ConfigMap", deployment.metadata.namespace, name),
+            spec.rollout.canary.fidelity,
+        )
         commits = dict(zip(_PATHS, freeze.carried_commits(deployment, previous), strict=True))
         if spec.engine.name != "mocker" or spec.model.cache:
             for kind, model in weights.models(spec).items():
