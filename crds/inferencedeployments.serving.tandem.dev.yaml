@@ -1071,6 +1071,10 @@ spec:
                     format: date-time
                     type: string
                     description: When the first new pair passed its probe.
+                  admittedTime:
+                    format: date-time
+                    type: string
+                    description: When the live routers were let send requests to it.
                   canaryWarning:
                     type: string
                     description: What the probe could not confirm.

@@ -36,7 +36,7 @@ def kubeconfig_of(ns, pod, folder):
     return f"--kubeconfig={folder / 'kubeconfig'}"
 
 
-def test_a_pod_deletes_no_registration_and_under_the_policy_writes_only_its_own(ns, tmp_path):
+def test_under_the_policy_a_pod_writes_and_deletes_only_its_own_registration(ns, tmp_path):
     serving.serve(ns)
     own, other = (pod["metadata"]["name"] for pod in serving.workers(ns))
     as_pod = kubeconfig_of(ns, own, tmp_path)
@@ -46,15 +46,16 @@ def test_a_pod_deletes_no_registration_and_under_the_policy_writes_only_its_own(
         apply = "apply", "--server-side", "--dry-run=server", "--validate=false", "-f", "-"
         return ns.kubectl(as_pod, *apply, stdin=json.dumps(body), check=False).stderr
 
-    assert ns.kubectl(as_pod, "auth", "can-i", "delete", "dynamoworkermetadatas", check=False).stdout == "no\n"
-    assert write(other) == ""
+    def delete(name):
+        return ns.kubectl(as_pod, "delete", "dynamoworkermetadata", name, "--dry-run=server", check=False).stderr
+
+    assert write(other) == delete(other) == ""
     with enforced(ns, "registrations", lambda: "named after it" in write(other)):
         assert write(own) == "" and "named after it" in write("unused")
+        assert delete(own) == "" and "named after it" in delete(other)
         serving.edit(ns, drainTimeout="1m")
         ns.wait_for("chat")
         wait_until(lambda: not ns.get("dynamoworkermetadata", other), "the old registration to go with its pod")
-    dynamo = [each for each in ns.audit() if each["user"]["username"].endswith(":chat-dynamo")]
-    assert dynamo and not [each for each in dynamo if each["verb"] == "delete"]
 
 
 @pytest.mark.parametrize(

@@ -166,6 +166,7 @@ namespaced:
   - watch
   - create
   - patch
+  - delete
 - apiGroups:
   - discovery.k8s.io
   resources:
@@ -174,11 +175,12 @@ namespaced:
   - list
   - watch
 - apiGroups:
-  - nvidia.com
+  - ''
   resources:
-  - dynamoworkermetadatas
+  - pods
   verbs:
-  - delete
+  - list
+  - watch
 cluster:
 - apiGroups:
   - ''

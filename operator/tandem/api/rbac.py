@@ -11,10 +11,12 @@ def _rule(group: str, resources: list[str], verbs: list[str]) -> Json:
 
 
 DISCOVERY_RULES = [
-    _rule("nvidia.com", ["dynamoworkermetadatas"], ["list", "watch", "create", "patch"]),
+    _rule("nvidia.com", ["dynamoworkermetadatas"], ["list", "watch", "create", "patch", "delete"]),
     _rule("discovery.k8s.io", ["endpointslices"], ["list", "watch"]),
+    _rule("", ["pods"], ["list", "watch"]),
 ]
-"""What Dynamo's pods need to find each other. A registration is garbage-collected with its pod."""
+"""What Dynamo's pods need to find each other. In container mode they watch pods, and at start delete their own old
+registration."""
 
 NAMESPACED_RULES = [
     _rule(GROUP, [PLURAL], ["get", "list", "watch"]),
@@ -36,8 +38,6 @@ NAMESPACED_RULES = [
     _rule("scheduling.x-k8s.io", ["podgroups"], _OWN),
     # Kubernetes lets the operator grant only what it holds itself.
     *DISCOVERY_RULES,
-    # Release 0.1.0 grants this too, and it holds the Lease for a while during an upgrade.
-    _rule("nvidia.com", ["dynamoworkermetadatas"], ["delete"]),
 ]
 """In each namespace that the operator serves."""
 

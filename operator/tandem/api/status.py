@@ -110,6 +110,8 @@ class RolloutStatus(Stored):
     """When it last made progress."""
     canary_passed_time: Time | None = None
     """When the first new pair passed its probe."""
+    admitted_time: Time | None = None
+    """When the live routers were let send requests to it."""
     canary_warning: str | None = None
     """What the probe could not confirm."""
     freeing: Freeing | None = None

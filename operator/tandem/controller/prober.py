@@ -4,24 +4,24 @@ import asyncio
 import logging
 import random
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 from tandem.api import keys
 from tandem.api.roles import ROLES
 from tandem.api.spec import Slo
-from tandem.api.status import Failure, Status
+from tandem.api.status import Status
 from tandem.api.units import epoch, seconds
 from tandem.autoscaling.policy import PoolState, Recommendation, Scaler
 from tandem.autoscaling.signals import PERIOD, Sample
-from tandem.dataplane import canary, demand, routing
+from tandem.controller.canary_run import CanaryRun
+from tandem.dataplane import demand, routing
 from tandem.dataplane.collector import Collector, Targets, Worker
 from tandem.dataplane.dcgm import GpuSource
 from tandem.dataplane.http import Http
 from tandem.dataplane.transfer import TransferWatch
-from tandem.manifests import names, workloads
+from tandem.manifests import workloads
 from tandem.plan.conditions import ConditionState
 from tandem.plan.decisions import Decisions
-from tandem.plan.snapshot import Attempt, CanaryResult, ProbeResults, Snapshot
+from tandem.plan.snapshot import ProbeResults, Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -30,18 +30,7 @@ MISSES_FORGIVEN = 2
 """A router that has answered keeps its last answer through this many silences, so that one slow reply flaps nothing."""
 _TRANSFER_PERIOD = 30.0
 _DEMAND_PERIOD = 1.0
-_CANARY_TRIES = 3
-_CANARY_PAUSE = 3.0
-
-
-@dataclass(frozen=True)
-class _Canary:
-    key: Attempt
-    router: str
-    namespace: str
-    served_name: str
-    disaggregated: bool
-    decode: list[Worker]
+_CANARY_PERIOD = 0.25
 
 
 def _workers(snapshot: Snapshot, revision: str | None = None) -> list[Worker]:
@@ -77,7 +66,6 @@ class Prober:
         self._recommendations: Mapping[str, Recommendation] = {}
         self._quiet_since: float | None = None
         self._idle = self._demand = False
-        self._canaries: dict[Attempt, CanaryResult] = {}
         self._transfer: ConditionState | None = None
 
         self._targets = Targets("", {}, (), {})
@@ -86,10 +74,10 @@ class Prober:
         self._status, self._slo = Status(), Slo()
         self._idle_timeout: float | None = None
         self._activators: list[str] = []
-        self._canary: _Canary | None = None
+        self._canary = CanaryRun(http, wake)
 
     def results(self) -> ProbeResults:
-        pools = self.sample.pools if self.sample else {}
+        pools, canary = self.sample.pools if self.sample else {}, self._canary
         return ProbeResults(
             since=self._since,
             routes=self._routes,
@@ -97,7 +85,8 @@ class Prober:
             utilization_sources={role: p.utilization_source for role, p in pools.items() if p.utilization_source},
             idle=self._idle,
             demand=self._demand,
-            canaries=self._canaries,
+            canaries={canary.key: canary.result} if canary.key and canary.result else {},
+            prepared=canary.key if canary.prepared else None,
             transfer=self._transfer,
         )
 
@@ -156,10 +145,9 @@ class Prober:
         # An aggregated revision, as in a rollout that adds prefill, computes every prompt by design.
         paired = [name for name, revision in snapshot.revisions.items() if keys.PREFILL in revision.templates]
         self._paired = [worker for name in paired for worker in _workers(snapshot, name)]
-        self._canary = _canary_of(snapshot, decisions)
-        self._canaries = {
-            key: found for key, found in self._canaries.items() if self._canary and key == self._canary.key
-        }
+        if self._canary.follow(snapshot, decisions, lambda revision: _decoders(_workers(snapshot, revision))):
+            self._run("canary", self._canary.probe, _CANARY_PERIOD, wanted=False)
+            self._run("admission", self._canary.await_routers, _CANARY_PERIOD, wanted=False)
 
         awake = all(pool.desired for pool in self._pools.values()) and not spec.paused
         scaling = awake and bool(routers) and any(pool.autoscaling for pool in self._pools.values())
@@ -170,7 +158,8 @@ class Prober:
         self._run("sample", self._sample, PERIOD, scaling)
         self._run("transfer", self._check_transfers, _TRANSFER_PERIOD, spec.disaggregated and serving)
         self._run("demand", self._check_demand, _DEMAND_PERIOD, bool(self._activators))
-        self._run("canary", self._probe_canary, 0.5, self._canary is not None and not self._canaries)
+        self._run("canary", self._canary.probe, _CANARY_PERIOD, self._canary.probing)
+        self._run("admission", self._canary.await_routers, _CANARY_PERIOD, self._canary.preparing)
 
     def stop(self) -> None:
         for task in self._loops.values():
@@ -209,24 +198,6 @@ class Prober:
             self._demand, self._idle, self._quiet_since = True, False, None
             self._wake()
 
-    async def _probe_canary(self) -> None:
-        on = self._canary
-        if on is None or on.key in self._canaries:
-            return
-        if on.namespace not in (await routing.routable(self._http, on.router, on.served_name) or ()):
-            return
-        # Wrong answers are final. An error may be a blip; if the pair has gone meanwhile, this task is cancelled.
-        for tries_left in reversed(range(_CANARY_TRIES)):
-            verdict = await canary.probe(
-                self._http, on.router, on.served_name, on.decode, disaggregated=on.disaggregated
-            )
-            if verdict.reason != "RequestFailed" or not tries_left:
-                break
-            await asyncio.sleep(_CANARY_PAUSE)
-        failure = None if verdict.passed else Failure(reason=verdict.reason, message=verdict.message)
-        self._canaries = {on.key: CanaryResult(failure, verdict.warning)}
-        self._wake()
-
 
 def _sizes(status: Status) -> dict[str, int]:
     return {role: pool.gpus_per_replica for role, pool in status.pools.items()}
@@ -234,23 +205,6 @@ def _sizes(status: Status) -> dict[str, int]:
 
 def _decoders(workers: Sequence[Worker]) -> list[Worker]:
     return [worker for worker in workers if ROLES[worker.role].generates and worker.serves]
-
-
-def _canary_of(snapshot: Snapshot, decisions: Decisions) -> _Canary | None:
-    if not (decisions.probing and decisions.rollout and snapshot.can_serve(decisions.rollout.revision)):
-        return None
-    revision = snapshot.revisions[decisions.rollout.revision]
-    router = next((pod for pod in snapshot.ready_pods(keys.CANARY) if pod.revision == revision.name), None)
-    if router is None:
-        return None
-    return _Canary(
-        key=Attempt(revision.name, decisions.rollout.attempt),
-        router=router.ip,
-        namespace=f"{names.dynamo_namespace(snapshot.owner.name)}-{revision.name}",
-        served_name=revision.served_name,
-        disaggregated=keys.PREFILL in revision.templates,
-        decode=_decoders(_workers(snapshot, revision.name)),
-    )
 
 
 async def _every(period: float, step: Callable[[], Awaitable[None]]) -> None:

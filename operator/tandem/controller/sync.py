@@ -15,6 +15,7 @@ from tandem.controller.store import key_of
 from tandem.kube import kinds
 from tandem.kube.client import APPLY, MERGE, Api, ApiError, Conflict
 from tandem.kube.kinds import Key, Kind
+from tandem.plan.observed import Child
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ class Sync:
             except ApiError as error:
                 refusals.append(_rejection(child["kind"], child["metadata"]["name"], error))
         if prune:
-            refusals += await self._prune(desired, keep, groups_only=bool(refusals))
+            refusals += await self._prune(desired, keep, refused=bool(refusals))
         return refusals
 
     def _is_first_pool(self, child: Json) -> bool:
@@ -157,12 +158,12 @@ class Sync:
         self._cache.put(live)
         return live
 
-    async def _prune(self, desired: Sequence[Json], keep: Collection[str], *, groups_only: bool) -> list[Refusal]:
-        """What a refused child was to replace has to stay. Multi-node replicas go all the same: they hold GPUs."""
+    async def _prune(self, desired: Sequence[Json], keep: Collection[str], *, refused: bool) -> list[Refusal]:
+        """What a refused child was to replace has to stay. Some go all the same: see `_never_replaced`."""
         wanted = {(Kind.of(child), child["metadata"]["name"]) for child in desired}
         refusals = []
         for (kind, name), entry in list(self._cache.children(self._key).items()):
-            stays = (kind, name) in wanted or name in keep or (groups_only and kind.name != "StatefulSet")
+            stays = (kind, name) in wanted or name in keep or (refused and not _never_replaced(entry.summary))
             if entry.owner_uid == self._uid and not stays and not entry.summary.terminating:
                 try:
                     await self._delete(kind, name, entry.summary.uid)
@@ -189,6 +190,12 @@ class Sync:
         entry = self._entry(kind, name)
         if entry and entry.summary.uid == uid:
             self._cache.child_stores[kind].mark_deleted((self._key[0], name), uid)
+
+
+def _never_replaced(child: Child) -> bool:
+    """Multi-node replicas hold GPUs, and the others decide which revisions get requests."""
+    discovery = child.kind == "Service" and bool(child.revision)
+    return child.kind == "StatefulSet" or discovery or child.role in (keys.CANARY, keys.BASELINE)
 
 
 def _is_current(entry: Entry, child: Json) -> bool:

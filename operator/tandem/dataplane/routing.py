@@ -2,22 +2,43 @@
 
 from urllib.parse import quote
 
+from tandem.api.base import Json
 from tandem.api.keys import HTTP_PORT
 from tandem.dataplane.http import Http, url
 
+PLACEHOLDER = "encode"
+"""The type of the worker that the canary's pod announces."""
 
-async def routable(http: Http, ip: str, served_name: str) -> frozenset[str] | None:
-    """The Dynamo namespaces that have every worker type they need. None if the router did not answer."""
+
+async def _namespaces(http: Http, ip: str, served_name: str) -> dict[str, Json] | None:
     # Dynamo unescapes the name and then drops one leading slash, so a name that is a path needs a second.
     name = f"/{served_name}" if served_name.startswith("/") else served_name
     reply = await http.get(url(ip, HTTP_PORT, f"/v1/models/{quote(name, safe='')}/ready"))
     if reply is None:
         return None
     if reply.status == 404:  # A router knows a model only through its workers.
-        return frozenset()
+        return {}
     namespaces = reply.json().get("namespaces")
     if not isinstance(namespaces, dict):
         return None
-    return frozenset(
-        name for name, state in namespaces.items() if isinstance(state, dict) and state.get("ready") is True
-    )
+    return {name: state for name, state in namespaces.items() if isinstance(state, dict)}
+
+
+async def routable(http: Http, ip: str, served_name: str) -> frozenset[str] | None:
+    """The Dynamo namespaces that have every worker type they need. None if the router did not answer."""
+    namespaces = await _namespaces(http, ip, served_name)
+    if namespaces is None:
+        return None
+    return frozenset(name for name, state in namespaces.items() if state.get("ready") is True)
+
+
+async def workers(http: Http, ip: str, served_name: str, namespace: str) -> dict[str, int] | None:
+    """How many live workers the router knows of each type that was announced there. None if it did not answer."""
+    namespaces = await _namespaces(http, ip, served_name)
+    if namespaces is None:
+        return None
+    types = namespaces.get(namespace, {}).get("worker_types")
+    if not isinstance(types, dict):
+        return {}
+    counts = {name: state.get("workers") for name, state in types.items() if isinstance(state, dict)}
+    return {name: count for name, count in counts.items() if isinstance(count, int)}

@@ -60,6 +60,11 @@ def field_env(name: str, path: str) -> Json:
     return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
 
 
+def container_discovery_env(name: str = keys.CONTAINER) -> list[Json]:
+    """Finds pods by their label, and so also those that no discovery Service shows yet."""
+    return [env("DYN_KUBE_DISCOVERY_MODE", "container"), env("CONTAINER_NAME", name)]
+
+
 def dynamo_env() -> list[Json]:
     """Discovery through the Kubernetes API, and every listener on the pod's own address."""
     hosts = ("DYN_SYSTEM_HOST", "DYN_TCP_RPC_HOST", "DYN_TCP_RESPONSE_STREAM_HOST", "DYN_EVENT_PLANE_HOST")

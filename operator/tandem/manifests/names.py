@@ -35,6 +35,11 @@ def discovery_service(name: str) -> str:
     return f"{stem(name)}-discovery"
 
 
+def revision_service(name: str, revision: str) -> str:
+    """Shows the live routers one revision, or the canary's placeholder. Its form is that of a hashed name."""
+    return f"{stem(name)}-{revision}-h{hashlib.sha256(f'{name}/{revision}'.encode()).hexdigest()[:10]}"
+
+
 def members_service(name: str) -> str:
     """The headless Service through which members of a multi-node replica find their leader."""
     return f"{stem(name)}-members"

@@ -1,4 +1,4 @@
-"""Dynamo's frontend: the routers behind the Service, and the one that probes a canary."""
+"""Dynamo's frontend: the routers behind the Service, and those that probe a canary."""
 
 from math import ceil
 
@@ -7,12 +7,13 @@ from tandem.api.base import Json
 from tandem.api.digest import digest
 from tandem.api.problems import Refusal
 from tandem.api.resource import Metadata
+from tandem.api.revision import Revision
 from tandem.api.router import Router
 from tandem.api.site import DEFAULT_IMAGES
 from tandem.api.spec import Spec
 from tandem.api.units import seconds
 from tandem.engines.checks import main_container
-from tandem.manifests import common, names, router_flags, scripts, services
+from tandem.manifests import common, names, router_flags, scripts, services, workloads
 from tandem.manifests.common import env
 from tandem.manifests.merge import merge_pod
 
@@ -129,10 +130,29 @@ def build_deployment(owner: Metadata, spec: Spec, image: str, replicas: int) -> 
     return _deployment(owner, spec.router, keys.ROUTER, replicas, pod)
 
 
-def build_canary_deployment(owner: Metadata, spec: Spec, image: str, revision: str) -> Json:
+def _probe_pod(owner: Metadata, spec: Spec, revision: Revision, role: str) -> Json:
     """A router outside the Service that sees one revision only, as the others cannot pin a request to one."""
-    pod = _pod(owner, spec.router, image, keys.CANARY)
-    pod["metadata"]["labels"][keys.REVISION_LABEL] = revision
-    pod["spec"]["containers"][0]["env"].append(env("DYN_NAMESPACE", f"{names.dynamo_namespace(owner.name)}-{revision}"))
+    pod = _pod(owner, spec.router, revision.resolved.router_image, role)
+    pod["metadata"]["labels"][keys.REVISION_LABEL] = revision.name
+    namespace = f"{names.dynamo_namespace(owner.name)}-{revision.name}"
+    pod["spec"]["containers"][0]["env"].append(env("DYN_NAMESPACE", namespace))
     pod["spec"]["terminationGracePeriodSeconds"] = 5
+    return pod
+
+
+def build_canary_deployment(owner: Metadata, spec: Spec, revision: Revision, *, placeholder: bool) -> Json:
+    """The way to a new revision while the live routers cannot see it."""
+    pod = _probe_pod(owner, spec, revision, keys.CANARY)
+    container = pod["spec"]["containers"][0]
+    if workloads.can_hide(revision):
+        # The name `main` would stand for the whole pod, whose registration is the placeholder's.
+        container["env"] += common.container_discovery_env(keys.CANARY)
+    if placeholder:
+        container["command"] = scripts.command("placeholder", *container["command"][1:])
+        container["env"].append(env("TANDEM_SERVED_NAME", revision.served_name))
     return _deployment(owner, spec.router, keys.CANARY, 1, pod)
+
+
+def build_baseline_deployment(owner: Metadata, spec: Spec, revision: Revision) -> Json:
+    """The way to the last good revision alone, with which the new one's answers are compared."""
+    return _deployment(owner, spec.router, keys.BASELINE, 1, _probe_pod(owner, spec, revision, keys.BASELINE))

@@ -1,4 +1,4 @@
-"""The Service that clients call, and the one through which Dynamo's pods find each other."""
+"""The Service that clients call, and those through which Dynamo's pods find each other."""
 
 from tandem.api import keys
 from tandem.api.base import Json
@@ -33,13 +33,26 @@ def warnings(router: Router) -> list[str]:
     ]
 
 
+def _discovery(body: Json, selector: dict[str, str], ports: list[Json]) -> Json:
+    # Dynamo watches the EndpointSlices that inherit this label, and routes only to pods that are ready in them.
+    body["metadata"]["labels"][keys.DYNAMO_DISCOVERY_LABEL] = "true"
+    return body | {"spec": {"clusterIP": "None", "selector": selector, "ports": ports}}
+
+
 def build_discovery_service(owner: Metadata) -> Json:
     body = common.child(owner, "v1", "Service", names.discovery_service(owner.name))
-    # Dynamo watches the EndpointSlices that inherit this label, and routes only to pods that are ready in them.
-    body["metadata"]["labels"]["nvidia.com/dynamo-discovery-enabled"] = "true"
-    body["spec"] = {
-        "clusterIP": "None",
-        "selector": common.selector(owner) | {keys.DISCOVERABLE_LABEL: "true"},
-        "ports": [_port("system", keys.SYSTEM_PORT), _port("http", keys.HTTP_PORT)],
-    }
-    return body
+    ports = [_port("system", keys.SYSTEM_PORT), _port("http", keys.HTTP_PORT)]
+    return _discovery(body, common.selector(owner) | {keys.DISCOVERABLE_LABEL: "true"}, ports)
+
+
+def build_revision_service(owner: Metadata, revision: str, role: str | None = None) -> Json:
+    """Shows the live routers a revision's workers, or only those of one role."""
+    body = common.child(owner, "v1", "Service", names.revision_service(owner.name, revision), revision=revision)
+    selector = common.selector(owner, role, revision) | {keys.DYNAMO_DISCOVERY_LABEL: "true"}
+    return _discovery(body, selector, [_port("system", keys.SYSTEM_PORT)])
+
+
+def build_placeholder_service(owner: Metadata, revision: str) -> Json:
+    """Shows the live routers what the canary's pod announces."""
+    body = common.child(owner, "v1", "Service", names.revision_service(owner.name, keys.CANARY), keys.CANARY)
+    return _discovery(body, common.selector(owner, keys.CANARY, revision), [_port("http", keys.HTTP_PORT)])

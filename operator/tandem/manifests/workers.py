@@ -61,7 +61,7 @@ def build_pod_template(
         "securityContext": context,
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
-    metadata: Json = {"labels": {**common.labels(owner, worker.role, revision), keys.DISCOVERABLE_LABEL: "true"}}
+    metadata: Json = {"labels": {**common.labels(owner, worker.role, revision), keys.DYNAMO_DISCOVERY_LABEL: "true"}}
     scheduling = spec.scheduling
     if scheduling.queue_name and scheduling.gang == "Volcano":
         metadata["annotations"] = {"scheduling.volcano.sh/queue-name": scheduling.queue_name}
@@ -163,7 +163,8 @@ def _env(owner: Metadata, revision: str, line: CommandLine) -> list[Json]:
     if line.worker.spec.engine.name == "mocker":
         # Deprecated, but the mocker registers no health check of its own, and without this never turns healthy.
         settings["DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS"] = '["generate"]'
-    return common.dynamo_env() + [
+    # A worker serves nothing until it has discovered itself, which it must do while it is hidden too.
+    return [*common.dynamo_env(), *common.container_discovery_env()] + [
         common.field_env(name, "status.podIP") if value == POD_IP else common.env(name, value)
         for name, value in settings.items()
     ]

@@ -67,6 +67,11 @@ def build_headless_service(owner: Metadata) -> Json:
     return service
 
 
+def can_hide(revision: Revision) -> bool:
+    """Workers that release 0.1.0 froze are in the deployment's own discovery Service, and cannot work outside it."""
+    return keys.DISCOVERABLE_LABEL not in revision.templates[keys.DECODE]["metadata"]["labels"]
+
+
 def serving_members(revision: Revision, role: str) -> int:
     """How many pods of a replica, from rank 0, register with Dynamo and answer on the system port."""
     containers = revision.templates[role]["spec"]["containers"]

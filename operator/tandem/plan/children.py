@@ -20,7 +20,8 @@ from tandem.manifests import (
     weights,
     workloads,
 )
-from tandem.plan import multinode
+from tandem.plan import admission, multinode
+from tandem.plan.admission import Visibility
 from tandem.plan.decisions import Decisions
 from tandem.plan.diagnosis import is_stuck
 from tandem.plan.observed import Job, PoolScale, StoredRevision
@@ -91,6 +92,26 @@ def _download(snapshot: Snapshot, decisions: Decisions, update: str) -> Iterator
         yield weights.build_job(snapshot.owner, revision)
 
 
+def _discovery(snapshot: Snapshot, decisions: Decisions) -> Iterator[Json]:
+    owner, record = snapshot.owner, decisions.rollout
+    yield services.build_discovery_service(owner)
+    if decisions.probing and record and admission.shows_placeholder(snapshot, record):
+        yield services.build_placeholder_service(owner, record.revision)
+    for name, revision in snapshot.revisions.items():
+        visibility = admission.wanted(snapshot, name, decisions.stable, record, decisions.pools)
+        if workloads.can_hide(revision) and visibility is not Visibility.HIDDEN:
+            role = keys.DECODE if visibility is Visibility.WITHDRAWN else None
+            yield services.build_revision_service(owner, name, role)
+
+
+def _probe_routers(snapshot: Snapshot, decisions: Decisions, update: str) -> Iterator[Json]:
+    owner, spec, stable = snapshot.owner, snapshot.spec, decisions.stable
+    placeholder = admission.has_placeholder(snapshot, update)
+    yield router.build_canary_deployment(owner, spec, snapshot.revisions[update], placeholder=placeholder)
+    if stable and admission.wants_baseline(snapshot, stable):
+        yield router.build_baseline_deployment(owner, spec, snapshot.revisions[stable])
+
+
 def _routers(snapshot: Snapshot, decisions: Decisions, update: str, wanted: DesiredChildren) -> None:
     owner, spec = snapshot.owner, snapshot.spec
     # A new image reaches the Service only with its revision's promotion, so a rollback has nothing to undo.
@@ -100,15 +121,14 @@ def _routers(snapshot: Snapshot, decisions: Decisions, update: str, wanted: Desi
         wanted.router_stamp = routers["metadata"]["annotations"][keys.STAMP_ANNOTATION]
         wanted.objects.append(routers)
         if decisions.probing:
-            wanted.objects.append(
-                router.build_canary_deployment(owner, spec, snapshot.revisions[update].resolved.router_image, update)
-            )
+            wanted.objects += _probe_routers(snapshot, decisions, update)
         if decisions.sleep.phase:
             served = snapshot.revisions[decisions.goal or update].served_name
             wanted.objects.append(activator.build_deployment(owner, spec, served, snapshot.site))
     except Refusal as refusal:
         wanted.refusals.append(refusal)
-        wanted.keep.update(names.part(owner.name, role) for role in (keys.ROUTER, keys.CANARY, keys.ACTIVATOR))
+        probes = (keys.CANARY, keys.BASELINE) if decisions.probing else ()
+        wanted.keep.update(names.part(owner.name, role) for role in (keys.ROUTER, keys.ACTIVATOR, *probes))
 
 
 def desired_children(snapshot: Snapshot, decisions: Decisions) -> DesiredChildren:
@@ -127,7 +147,7 @@ def desired_children(snapshot: Snapshot, decisions: Decisions) -> DesiredChildre
         except Refusal as refusal:
             wanted.refusals.append(refusal)
             wanted.keep.add(names.part(owner.name, "workers"))
-    found.append(services.build_discovery_service(owner))
+    found += _discovery(snapshot, decisions)
     if any(pool.nodes > 1 for revision in snapshot.revisions.values() for pool in revision.resolved.pools.values()):
         found.append(workloads.build_headless_service(owner))
     found += _download(snapshot, decisions, update)

@@ -7,7 +7,7 @@ from tandem.api import keys
 from tandem.api.status import Counts, Failure, GroupRestarts, PoolStatus, RolloutStatus
 from tandem.api.units import epoch, seconds
 from tandem.manifests import names
-from tandem.plan import multinode, replica_targets, rollout_status, sleep
+from tandem.plan import admission, multinode, replica_targets, rollout_status, sleep
 from tandem.plan.conditions import Cause
 from tandem.plan.diagnosis import diagnose_claims, diagnose_download, diagnose_pods, diagnose_revision, with_cause
 from tandem.plan.observed import Job
@@ -30,7 +30,7 @@ class Decisions:
     group_restarts: Mapping[str, GroupRestarts] = field(default_factory=dict)
     downloading: bool = False
     probing: bool = False
-    """The canary has yet to pass its probe."""
+    """The canary has yet to pass its probe, or to be admitted."""
     stalled: Failure | None = None
 
 
@@ -80,7 +80,8 @@ def _rollout_input(
         proven=decisions.stable in (None, goal) or (hold is not None and snapshot.now >= hold),
         probed=decisions.stable in (None, goal) or hold is not None,
         pinned=frozenset(states) - {goal} if decisions.downloading else pinned,
-        condemned=failed if record.failure and record.failure.reason == rollout_status.CANARY_FAILED else frozenset(),
+        condemned=admission.unseen(snapshot, decisions.stable)
+        | (failed if record.failure and record.failure.reason == rollout_status.CANARY_FAILED else frozenset()),
         budget=spec.gpu.budget,
         settled=not snapshot.orphans
         and all(workload.settled for members in snapshot.members.values() for workload in members.workloads),
@@ -146,7 +147,7 @@ def _decide_counts(snapshot: Snapshot, decisions: Decisions, record: RolloutStat
         counts=step.counts,
         group_restarts=multinode.without_retired(snapshot, decisions.group_restarts, step.counts, goal),
         rollout=None if done else record.model_copy(update={"kept": step.kept, "freeing": step.freeing}),
-        probing=not waiting and stable not in (None, goal) and record.canary_passed_time is None,
+        probing=not waiting and stable not in (None, goal) and record.admitted_time is None,
         stalled=decisions.stalled
         or _explain_failure(snapshot, record, stable, decisions)
         or blocked

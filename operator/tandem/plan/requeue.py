@@ -1,6 +1,7 @@
 """When to look again if nothing happens. Routers and clocks send no events."""
 
 from tandem.api import keys
+from tandem.api.units import epoch
 from tandem.plan.decisions import Decisions
 from tandem.plan.snapshot import Snapshot
 
@@ -13,13 +14,18 @@ def requeue_after(snapshot: Snapshot, decisions: Decisions, *, refused: bool) ->
     unrouted = [
         name for name in snapshot.revisions if routers and snapshot.can_serve(name) and not snapshot.routable(name)
     ]
-    if unrouted:
+    if unrouted and not decisions.probing:
+        admitted = decisions.rollout and decisions.rollout.admitted_time
         pods = [
             *routers,
             *(pod for (name, _), members in snapshot.members.items() if name in unrouted for pod in members.pods),
         ]
         # Discovery takes a second or so. A router that stays deaf is asked less and less often.
-        return min(REFUSED, max(0.25, (snapshot.now - max(pod.since for pod in pods)) / 10))
+        since = max(epoch(admitted) if admitted else 0, *(pod.since for pod in pods))
+        return min(
+            2.0 if decisions.rollout and not decisions.rollout.failure else REFUSED,
+            max(0.25, (snapshot.now - since) / 10),
+        )
     replacing = decisions.rollout and any(
         any(c.values()) for name, c in decisions.counts.items() if name != decisions.goal
     )

@@ -6,14 +6,14 @@ from tandem.api import keys
 from tandem.api.digest import digest
 from tandem.api.status import Failure, GroupRestarts, RolloutStatus
 from tandem.api.units import epoch, seconds, timestamp
-from tandem.plan import replica_targets
+from tandem.plan import admission, replica_targets
 from tandem.plan.diagnosis import diagnose_component, diagnose_pool, diagnose_revision, diagnose_routing
 from tandem.plan.observed import Pod
 from tandem.plan.snapshot import Attempt, Snapshot
 from tandem.rollout.state import RevisionState, RolloutStep
 
-CANARY_FAILED = "CanaryFailed"
-_CANARY_FIELDS = ("canary_passed_time", "canary_warning")
+CANARY_FAILED = admission.CANARY_FAILED
+_CANARY_FIELDS = ("canary_passed_time", "admitted_time", "canary_warning")
 _MOST_DEADLINES = 3
 _CATCH_UP = 300.0
 
@@ -52,10 +52,10 @@ def resume(snapshot: Snapshot, update: str) -> RolloutStatus:
 
 
 def hold_ends(snapshot: Snapshot, rollout: RolloutStatus) -> float | None:
-    """When the canary's hold is over. None until it has passed its probe."""
-    if rollout.canary_passed_time is None:
+    """When the canary's hold is over. None until it has been admitted."""
+    if rollout.admitted_time is None:
         return None
-    return epoch(rollout.canary_passed_time) + seconds(snapshot.spec.rollout.canary.duration)
+    return epoch(rollout.admitted_time) + seconds(snapshot.spec.rollout.canary.duration)
 
 
 def check_new_revision(
@@ -73,7 +73,7 @@ def check_new_revision(
         # Beside ready replicas, one that crashes points at its node. The deadline deals with that.
         if found and found.reason == "CrashLoopBackOff" and not snapshot.members[rollout.revision, role].ready:
             return fail(rollout, found)
-    return rollout
+    return admission.advance(snapshot, rollout)
 
 
 def fail(rollout: RolloutStatus, failure: Failure) -> RolloutStatus:
@@ -122,8 +122,9 @@ def check_deadline(
         step.blocked
         or diagnose_revision(snapshot, rollout.revision, group_restarts)
         or diagnose_component(snapshot, keys.ROUTER)
-        or diagnose_routing(snapshot, rollout.revision)
         or diagnose_component(snapshot, keys.CANARY)
+        or diagnose_component(snapshot, keys.BASELINE)
+        or diagnose_routing(snapshot, rollout.revision)
     )
     why = cause.message if cause else "the new pods did not become ready and routable. See their logs, or allow longer"
     return Failure(reason="ProgressDeadlineExceeded", message=f"no progress for {deadline}: {why}")

@@ -53,6 +53,8 @@ class ProbeResults:
     demand: bool = False
     """The activator holds a request."""
     canaries: Mapping[Attempt, CanaryResult] = field(default_factory=dict)
+    prepared: Attempt | None = None
+    """Every live router has built its route to this attempt's revision."""
     transfer: ConditionState | None = None
     """The KVTransferHealthy condition."""
 

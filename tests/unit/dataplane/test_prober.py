@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from tandem.autoscaling.signals import PoolSample, Sample
-from tandem.controller import prober
+from tandem.controller import canary_run, prober
 from tandem.dataplane import canary
 from tandem.dataplane.dcgm import GpuSource
 from tandem.manifests import names
@@ -41,7 +41,7 @@ class Scene:
         cluster = self.cluster
         cluster.edit(engine={"image": "v2"})
         cluster.reconcile()
-        while cluster.requested not in cluster.routable():
+        while cluster.requested not in cluster.whole():
             cluster.tick()
         self.routes.add(cluster.requested)
         snapshot = await self.look()
@@ -53,7 +53,7 @@ class Scene:
 @pytest.fixture
 async def scene(pods, http, monkeypatch):
     monkeypatch.setattr(canary, "_PAUSE", 0.01)
-    monkeypatch.setattr(prober, "_CANARY_PAUSE", 0.01)
+    monkeypatch.setattr(canary_run, "_PAUSE", 0.01)
     scene = Scene(http)
     scene.ip = (await pods.start(8000, scene.reply)).ip
     yield scene

@@ -44,6 +44,7 @@ class Running:
     pod: Pod
     owner: str
     spec: dict
+    labels: dict
     started: float = 0.0
     gone_at: float | None = None
 
@@ -127,19 +128,44 @@ class VirtualCluster:
     def gpus_held(self):
         return sum(run.gpus for run in self.running.values())
 
-    def routable(self):
+    def whole(self, roles=lambda revision: WORKERS):
         """The revisions that have had a ready pod in every role for as long as the routers lag."""
         return {
             frozen.revision
             for frozen in self.kinds("ControllerRevision")
             if frozen.readable
             and all(
-                any(
+                role in roles(frozen.open())
+                and any(
                     self.now - pod.since >= self.lag and pod.rank == 0
                     for pod in self.pods(role, frozen.revision, ready=True)
                 )
                 for role in frozen.open().templates
             )
+        }
+
+    def _discovered(self, labels):
+        services = (self.bodies[key] for key in self.objects if key[0] == "Service")
+        return any(
+            keys.DYNAMO_DISCOVERY_LABEL in body["metadata"]["labels"]
+            and body["spec"]["selector"].items() <= labels.items()
+            for body in services
+        )
+
+    def shown(self):
+        """The whole revisions of which the live routers see every role."""
+        return self.whole(
+            lambda revision: [
+                role for role, pod in revision.templates.items() if self._discovered(pod["metadata"]["labels"])
+            ]
+        )
+
+    def routable(self):
+        """Those that get live requests: shown, and without a placeholder in sight."""
+        return self.shown() - {
+            pod.revision
+            for pod in self.pods(keys.CANARY, ready=True)
+            if self._discovered(self.running[pod.name].labels)
         }
 
     # The operator, as controller.reconcile runs it.
@@ -148,7 +174,7 @@ class VirtualCluster:
         deployment = InferenceDeployment.model_validate(self.body)
         routes = frozenset(f"{names.dynamo_namespace('chat')}-{name}" for name in self.routable())
         canaries, record = {}, self.status.rollout
-        if record and record.revision in self.routable() and self.pods(keys.CANARY, record.revision, ready=True):
+        if record and record.revision in self.whole() and self.pods(keys.CANARY, record.revision, ready=True):
             wrong = self.running[self.pods(keys.DECODE, record.revision)[0].name].image == "babble"
             failure = Failure(reason="Collapse", message="it repeats one token") if wrong else None
             canaries[record.revision, record.attempt] = CanaryResult(failure)
@@ -160,6 +186,7 @@ class VirtualCluster:
             idle=self.idle,
             demand=self.demand,
             canaries=canaries,
+            prepared=(record.revision, record.attempt) if record and record.revision in self.shown() else None,
             transfer=self.transfer,
         )
         seen = [*self.objects.values(), *(run.pod for name, run in self.running.items() if name not in self.uncached)]
@@ -254,7 +281,7 @@ class VirtualCluster:
         role, revision = labels[keys.ROLE_LABEL], labels.get(keys.REVISION_LABEL, "")
         times = {"created": self.now, "since": self.now}
         pod = Pod(kind="Pod", name=name, uid=str(next(self._ids)), role=role, revision=revision, **times, **more)
-        self.running[name] = Running(pod, key, template["spec"])
+        self.running[name] = Running(pod, key, template["spec"], labels)
 
     def _controllers(self):
         for name, run in list(self.running.items()):

@@ -19,7 +19,7 @@ spec:
     metadata:
       labels: {app.kubernetes.io/name: inference-deployment, app.kubernetes.io/instance: qwen, app.kubernetes.io/component: decode,
         app.kubernetes.io/managed-by: tandem, serving.tandem.dev/deployment: qwen, serving.tandem.dev/role: decode, serving.tandem.dev/revision: c478c313,
-        serving.tandem.dev/discoverable: 'true', serving.tandem.dev/replica: qwen-decode-c478c313-0}
+        nvidia.com/dynamo-discovery-enabled: 'true', serving.tandem.dev/replica: qwen-decode-c478c313-0}
       annotations: {scheduling.volcano.sh/queue-name: llm, scheduling.k8s.io/group-name: qwen-decode-c478c313-0}
     spec:
       serviceAccountName: qwen-dynamo
@@ -59,6 +59,8 @@ spec:
         - name: DYN_EVENT_PLANE_HOST
           valueFrom:
             fieldRef: {fieldPath: status.podIP}
+        - {name: DYN_KUBE_DISCOVERY_MODE, value: container}
+        - {name: CONTAINER_NAME, value: main}
         - {name: DYN_NAMESPACE, value: qwen-tandem}
         - {name: DYN_NAMESPACE_WORKER_SUFFIX, value: c478c313}
         - {name: DYN_SYSTEM_PORT, value: '9090'}

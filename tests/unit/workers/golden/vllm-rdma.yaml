@@ -18,7 +18,7 @@ spec:
     metadata:
       labels: {app.kubernetes.io/name: inference-deployment, app.kubernetes.io/instance: qwen, app.kubernetes.io/component: decode,
         app.kubernetes.io/managed-by: tandem, serving.tandem.dev/deployment: qwen, serving.tandem.dev/role: decode, serving.tandem.dev/revision: d9938718,
-        serving.tandem.dev/discoverable: 'true'}
+        nvidia.com/dynamo-discovery-enabled: 'true'}
     spec:
       serviceAccountName: qwen-dynamo
       automountServiceAccountToken: true
@@ -56,6 +56,8 @@ spec:
         - name: DYN_EVENT_PLANE_HOST
           valueFrom:
             fieldRef: {fieldPath: status.podIP}
+        - {name: DYN_KUBE_DISCOVERY_MODE, value: container}
+        - {name: CONTAINER_NAME, value: main}
         - {name: DYN_NAMESPACE, value: qwen-tandem}
         - {name: DYN_NAMESPACE_WORKER_SUFFIX, value: d9938718}
         - {name: DYN_SYSTEM_PORT, value: '9090'}
