@@ -574,6 +574,29 @@ spec:
                     maximum: 100
                     minimum: 0
                     type: integer
+                  queue:
+                    properties:
+                      limit:
+                        maximum: 100000
+                        minimum: 1
+                        type: integer
+                        description: 'Requests that may wait for each worker. Past it, clients get 429 at once. Default: no
+                          limit.'
+                      order:
+                        description: 'Which waiting prompt is read next. `ShortestFirst` favours those with few uncached tokens,
+                          and starves none. Default: `Arrival`.'
+                        enum:
+                        - Arrival
+                        - ShortestFirst
+                        type: string
+                    type: object
+                    description: Requests that wait for a worker.
+                  cacheCredit:
+                    maximum: 100
+                    minimum: 0
+                    type: number
+                    description: 'How much a worker''s cached prefix counts against its load. 0 ignores the cache. Default:
+                      1.'
                   anthropicAPI:
                     description: 'Also serves Anthropic''s Messages API, at `/v1/messages`. Dynamo calls it experimental.
                       Default: `false`.'
@@ -661,6 +684,11 @@ spec:
                     description: An HTTPRoute to the Service, with timeouts fit for streaming.
                 type: object
                 description: The OpenAI-compatible front.
+                x-kubernetes-validations:
+                - rule: '!has(self.mode) || self.mode == ''KV'' || !(has(self.cacheCredit) || has(self.queue) && (has(self.queue.limit)
+                    || has(self.queue.order) && self.queue.order != ''Arrival''))'
+                  message: must be KV for queue and cacheCredit, as only that mode follows each worker's load and cache
+                  fieldPath: .mode
               kvCache:
                 properties:
                   blockSize:

@@ -29,6 +29,10 @@ BROKEN_RULES = [
     ),
     ("prefill: {autoscaling: {minReplicas: 0, maxReplicas: 2}}", "prefill"),
     ("prefill: {}, decode: {autoscaling: {minReplicas: 0, maxReplicas: 2}}", "prefill"),
+    *(
+        (f"router: {{mode: Random, {field}}}", "router.mode")
+        for field in ("cacheCredit: 0", "queue: {limit: 1}", "queue: {order: ShortestFirst}")
+    ),
     ("idleTimeout: 0s", "idleTimeout"),
     ("slo: {ttft: 0ms}", "slo.ttft"),
     ("slo: {itl: 0.0s}", "slo.itl"),
@@ -84,6 +88,8 @@ BROKEN_SCHEMA = [
     ("gpu: {resourceName: a/b/c}", "gpu.resourceName"),
     ("router: {mode: kv}", "router.mode"),
     ("router: {replicas: 0}", "router.replicas"),
+    ("router: {queue: {limit: 0}}", "router.queue.limit"),
+    ("router: {cacheCredit: -0.5}", "router.cacheCredit"),
     ("router: {service: {annotations: {a: true}}}", "router.service.annotations.a"),
     ("router: {gateway: {hostnames: [A.example]}}", "router.gateway.hostnames[0]"),
     ("router: {gateway: {parentRefs: [{name: g, port: 65536}]}}", "router.gateway.parentRefs[0].port"),
@@ -106,6 +112,8 @@ VALID = [
     "model: {name: a, source: {}, cache: {claimName: c}}",
     "model: {name: a, source: {persistentVolumeClaim: {claimName: w, subPath: a..b/..c}}}",
     "model: {name: a, speculative: {method: draft, tokens: 32, draftModel: {name: b}}}",
+    "router: {mode: Random, queue: {order: Arrival}}",
+    "router: {cacheCredit: 4, queue: {limit: 1, order: ShortestFirst}}",
     "decode: {replicas: 4096, parallelism: {tensor: 1024}}",
     "decode: {autoscaling: {minReplicas: 0, maxReplicas: 1}}",
     "decode: &p {autoscaling: {minReplicas: 0, maxReplicas: 1}}, prefill: *p",

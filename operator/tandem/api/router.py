@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from tandem.api.base import Written
+from tandem.api.base import Rule, Written
 from tandem.api.fields import PRUNED, SUBDOMAIN, Arguments, FreeForm, Image, ObjectName
 
 
@@ -39,6 +39,13 @@ class Gateway(Written):
     """The host names to answer for."""
 
 
+class Queue(Written):
+    limit: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    """Requests that may wait for each worker. Past it, clients get 429 at once. Default: no limit."""
+    order: Literal["Arrival", "ShortestFirst"] = "Arrival"
+    """Which waiting prompt is read next. `ShortestFirst` favours those with few uncached tokens, and starves none."""
+
+
 class Router(Written):
     mode: Literal["KV", "RoundRobin", "Random", "LeastLoaded"] = "KV"
     """How a worker is chosen. `KV` weighs cached prefixes against load."""
@@ -46,6 +53,10 @@ class Router(Written):
     """Router pods."""
     migration_limit: Annotated[int, Field(ge=0, le=100)] = 3
     """How often a running request may move to another worker when its own dies."""
+    queue: Queue = Queue()
+    """Requests that wait for a worker."""
+    cache_credit: Annotated[float, Field(ge=0, le=100)] | None = None
+    """How much a worker's cached prefix counts against its load. 0 ignores the cache. Default: 1."""
     anthropic_api: bool = Field(default=False, alias="anthropicAPI")
     """Also serves Anthropic's Messages API, at `/v1/messages`. Dynamo calls it experimental."""
     image: Image = ""
@@ -58,3 +69,13 @@ class Router(Written):
     """The Service in front of the routers."""
     gateway: Gateway = Gateway()
     """An HTTPRoute to the Service, with timeouts fit for streaming."""
+
+    rules = (
+        Rule(
+            "!has(self.mode) || self.mode == 'KV' || !(has(self.cacheCredit) || has(self.queue)"
+            " && (has(self.queue.limit) || has(self.queue.order) && self.queue.order != 'Arrival'))",
+            lambda r: r.mode == "KV" or (r.cache_credit, r.queue.limit, r.queue.order) == (None, None, "Arrival"),
+            "must be KV for queue and cacheCredit, as only that mode follows each worker's load and cache",
+            "mode",
+        ),
+    )

@@ -9,6 +9,7 @@ from tandem.api.units import amount
 
 DYNAMO_VERSION = "1.6.1"
 PUBLIC_HUB = "https://huggingface.co"
+DEAD_NODE_TAINTS = ("node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready")
 _DYNAMO = "nvcr.io/nvidia/ai-dynamo"
 DEFAULT_IMAGES = {
     "vllm": f"{_DYNAMO}/vllm-runtime:{DYNAMO_VERSION}",
@@ -44,6 +45,11 @@ class Node:
     taints: tuple[Json, ...] = ()
     compute: Mapping[str, float] = field(default_factory=dict)
     """Allocatable `cpu` and `memory`."""
+
+    @property
+    def dead(self) -> bool:
+        """Kubernetes evicts its pods. It does not while most nodes look dead, as when the control plane is cut off."""
+        return any(taint["key"] in DEAD_NODE_TAINTS and taint["effect"] == "NoExecute" for taint in self.taints)
 
     @classmethod
     def of(cls, body: Json) -> "Node":

@@ -54,6 +54,8 @@ class Sample:
     """Requests that have begun and not ended: `inflight_requests`."""
     requests_per_second: float | None = None
     """Arrivals: the rate of `requests_started_total`."""
+    refused_per_second: float | None = None
+    """Those of the arrivals that got 429: the rate of `requests_total{error_type="overload"}`."""
     input_tokens_per_second: float | None = None
     """The rate of `input_sequence_tokens_sum`. A prompt is counted at its first token, not on arrival."""
     output_tokens_per_second: float | None = None

@@ -61,6 +61,7 @@ class Collector:
             },
             in_flight=_whole((known(seen.in_flight) if seen else None for seen in routers), sum),
             requests_per_second=known(rates.requests_started_total),
+            refused_per_second=known(rates.requests_total),
             input_tokens_per_second=known(rates.input_sequence_tokens_sum),
             output_tokens_per_second=known(rates.output_tokens_total),
             prompt_tokens=_ratio(rates.input_sequence_tokens_sum, rates.input_sequence_tokens_count),

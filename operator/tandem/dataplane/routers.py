@@ -12,6 +12,7 @@ from tandem.dataplane.http import Http, url
 
 _MAX_GAP = 60.0
 _IN_FLIGHT = "dynamo_frontend_inflight_requests"
+_ENDED = "dynamo_frontend_requests_total"
 _PENDING = "dynamo_frontend_router_queue_pending_requests"
 # A router that has had no request has none of the other series. This one tells it from a garbled reply.
 _ALWAYS_THERE = "dynamo_frontend_disconnected_clients"
@@ -21,6 +22,8 @@ class Counters(NamedTuple):
     """Each field is a series, less the prefix `dynamo_frontend_`."""
 
     requests_started_total: float
+    requests_total: float
+    """Only those refused for overload."""
     input_sequence_tokens_sum: float
     input_sequence_tokens_count: float
     output_tokens_total: float
@@ -57,7 +60,10 @@ async def traffic(http: Http, ip: str) -> Traffic | None:
 
 def _served(metrics: Metrics, name: str) -> float:
     """Requests for a model that nobody serves are refused at once, and are no load."""
-    return sum(value for labels, value in metrics.get(name, ()) if labels.get("model") != "unknown_model")
+    series = metrics.get(name, ())
+    if name == _ENDED:
+        series = [each for each in series if each.labels.get("error_type") == "overload"]
+    return sum(value for labels, value in series if labels.get("model") != "unknown_model")
 
 
 class Rates:

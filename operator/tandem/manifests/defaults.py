@@ -1,23 +1,38 @@
-"""Defaults of a worker pod that depend on the user's templates, and so are set after those are merged."""
+"""Defaults of a pod that depend on the user's templates, and so are set after those are merged."""
 
 import math
 
 from tandem.api.base import Json
+from tandem.api.site import DEAD_NODE_TAINTS
 from tandem.engines.base import Report, Worker
 from tandem.engines.checks import main_container
 from tandem.manifests import common, weights
 
 _MNNVL = "NCCL_MNNVL_ENABLE"
 _DISK = "ephemeral-storage"
+_NODE_PATIENCE = dict(zip(DEAD_NODE_TAINTS, (10, 40), strict=True))
+"""Seconds. A node is called unreachable only after 50 s of silence, but not ready as soon as its kubelet says so."""
 
 
 def apply(worker: Worker, pod: Json, report: Report) -> None:
+    leave_dead_nodes(pod["spec"])
     if worker.spec.engine.name != "mocker":
         main = main_container(pod)
         if worker.fabric and worker.fabric.transport != "TCP":
             _allow_locked_memory(pod["spec"], main, report)
         _avoid_unclaimed_nvlink(worker, main)
         _request_disk(worker, pod["spec"], main)
+
+
+def leave_dead_nodes(pod: Json) -> None:
+    """Kubernetes would wait five minutes. It still does the evicting, and holds back when most nodes look dead."""
+    own = pod.get("tolerations") or []
+    added = [
+        {"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds}
+        for key, seconds in _NODE_PATIENCE.items()
+        if not any(each.get("key", "") in ("", key) and each.get("effect", "") in ("", "NoExecute") for each in own)
+    ]
+    pod["tolerations"] = own + added
 
 
 def _allow_locked_memory(pod: Json, main: Json, report: Report) -> None:

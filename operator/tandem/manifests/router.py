@@ -13,7 +13,7 @@ from tandem.api.site import DEFAULT_IMAGES
 from tandem.api.spec import Spec
 from tandem.api.units import seconds
 from tandem.engines.checks import main_container
-from tandem.manifests import common, names, router_flags, scripts, services, workloads
+from tandem.manifests import common, defaults, names, queueing, router_flags, scripts, services, workloads
 from tandem.manifests.common import env
 from tandem.manifests.merge import merge_pod
 
@@ -67,7 +67,7 @@ def _pod(owner: Metadata, router: Router, image: str, role: str) -> Json:
         "ports": [{"name": "http", "containerPort": keys.HTTP_PORT}],
         "resources": {"requests": {"cpu": "500m", "memory": "512Mi"}},
         "readinessProbe": _http_probe("/health", 2, 5),
-        "livenessProbe": _http_probe("/live", 15, 8),
+        "livenessProbe": _http_probe("/live", 5, 8) | {"terminationGracePeriodSeconds": 5},
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
@@ -85,6 +85,7 @@ def _pod(owner: Metadata, router: Router, image: str, role: str) -> Json:
 def _deployment(owner: Metadata, router: Router, role: str, replicas: int, pod: Json) -> Json:
     template = merge_pod(pod, router.pod_template, "spec.router.podTemplate") if router.pod_template else pod
     _check(router, pod, template)
+    defaults.leave_dead_nodes(template["spec"])
     body = common.child(owner, "apps/v1", "Deployment", names.part(owner.name, role), role)
     body["spec"] = {
         "replicas": replicas,
@@ -109,6 +110,7 @@ def build_deployment(owner: Metadata, spec: Spec, image: str, replicas: int) -> 
         # Despite its name this cuts no stream: it is how long after SIGTERM kept-alive connections get 503.
         # Only then does the router close each connection as it falls idle, and wait for the others without limit.
         env("DYN_HTTP_GRACEFUL_SHUTDOWN_TIMEOUT_SECS", 0),
+        *queueing.router_env(spec),
     ]
     container["startupProbe"] = {
         "exec": {"command": scripts.command("router_start", keys.HTTP_PORT, _START_SECONDS)},

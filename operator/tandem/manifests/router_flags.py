@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from itertools import pairwise
 
 from tandem.api.problems import Problem
-from tandem.api.router import Router
+from tandem.api.router import Queue, Router
 from tandem.api.site import DYNAMO_VERSION
 from tandem.engines.base import words
 
@@ -63,6 +63,18 @@ _FORBIDDEN = {flag: f"Tandem sets {flag}: {remedy}" for flag, remedy in _SET_BY_
 }
 
 
+def _set_by_fields(router: Router) -> dict[str, str]:
+    """Flags that would override a field, each with that field."""
+    flags: dict[str, str] = {}
+    if router.queue != Queue():
+        flags |= dict.fromkeys(("--router-policy-config", "--router-queue-policy", "--router-queue-threshold"), "queue")
+        flags |= {"--no-router-track-prefill-tokens": "queue"}
+    if router.cache_credit is not None:
+        weights = ("--router-kv-overlap-score-credit", "--router-kv-overlap-score-weight", "--kv-overlap-score-weight")
+        flags |= dict.fromkeys((*weights, "--load-aware"), "cacheCredit")
+    return flags
+
+
 def _path(index: int) -> str:
     return f"spec.router.extraArgs[{index}]"
 
@@ -76,6 +88,8 @@ def conflicts(router: Router) -> Iterator[Problem]:
             yield Problem(_path(index), _FORBIDDEN[meant])
         elif router.anthropic_api and flag.startswith("--no-enable-a"):
             yield Problem(_path(index), "turns off what spec.router.anthropicAPI turns on; remove one of them")
+        elif field := _set_by_fields(router).get(next(iter(_meanings(flag)), "")):
+            yield Problem(_path(index), f"would override spec.router.{field}; remove one of them")
 
 
 def unknown(router: Router) -> Iterator[Problem]:

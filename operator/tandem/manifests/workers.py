@@ -12,7 +12,7 @@ from tandem.api.units import seconds
 from tandem.engines import checks, transport
 from tandem.engines.base import POD_IP, Ranks, Report, Worker
 from tandem.engines.flags import CommandLine
-from tandem.manifests import common, defaults, names, scripts
+from tandem.manifests import common, defaults, names, queueing, scripts
 from tandem.manifests.merge import merge_pod
 from tandem.manifests.weights import Weights, hardened
 from tandem.manifests.workloads import KUEUE_LABEL, SERVING_ENV
@@ -86,7 +86,9 @@ def build_pod_template(
         "volumes": [{"name": _SHM, "emptyDir": {"medium": "Memory", "sizeLimit": shm}}, *weights.volumes],
         **{name: value for name, value in optional.items() if value},
     }
-    return {"metadata": metadata, "spec": pod}
+    template = {"metadata": metadata, "spec": pod}
+    queueing.limit_decode(line, template)
+    return template
 
 
 def customise(line: CommandLine, generated: Json, report: Report) -> Json:
@@ -198,9 +200,9 @@ def _probes(ranks: Ranks | None) -> Json:
 
     return {
         "startupProbe": probe("/live", 2 if ranks else 1, _LOAD_SECONDS, "leader"),
-        "readinessProbe": probe("/health", 5 if ranks else 1, 15),
-        # A worker that has hung for three minutes has no streams to drain.
-        "livenessProbe": probe("/live", 10, 180) | {"terminationGracePeriodSeconds": 30},
+        "readinessProbe": probe("/health", 5 if ranks else 1, 25 if ranks else 5),
+        # A frozen worker drains nothing. Its streams move only when it is killed, which closes their connections.
+        "livenessProbe": probe("/live", 5, 40) | {"terminationGracePeriodSeconds": 5},
     }
 
 

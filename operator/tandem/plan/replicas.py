@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tandem.api.digest import digest
+from tandem.api.site import Node
 from tandem.plan.observed import Child, Pod, Workload
 
 _OVERDUE = 60.0
@@ -27,8 +28,14 @@ class Replica:
     def ready(self) -> bool:
         return not (self.leaving or self.broken) and len(self.pods) == self.size and all(p.ready for p in self.pods)
 
+    def lost(self, nodes: Sequence[Node]) -> bool:
+        """Only pods evicted from dead nodes are left of it. Those never finish, so it holds none of the budget."""
+        if not (self.leaving and self.pods and all(pod.terminating for pod in self.pods)):
+            return False
+        return {pod.node for pod in self.pods} <= {node.name for node in nodes if node.dead}
+
     def stuck(self, now: float) -> bool:
-        """It should be gone by now, as on a dead node. It still counts against the budget, but nothing waits for it."""
+        """It should be gone by now. Unless it is lost it still counts against the budget, but nothing waits for it."""
         return self.leaving and bool(self.pods) and all(pod.due and now > pod.due + _OVERDUE for pod in self.pods)
 
     @property

@@ -35,7 +35,8 @@ def revision_states(snapshot: Snapshot, goal: str) -> dict[str, RevisionState]:
         for role, placement in revision.resolved.pools.items():
             members = snapshot.members[name, role]
             placeable = name != goal or bool(usable.get(role, True))
-            stuck = sum(replica.stuck(snapshot.now) for replica in members.replicas)
+            present = [replica for replica in members.replicas if not replica.lost(snapshot.nodes)]
+            stuck = sum(replica.stuck(snapshot.now) for replica in present)
             pools[role] = PoolCounts(
                 gpus=placement.layout.gpus,
                 hardware=f"{placement.gpu_resource} {placement.gpu_type}",
@@ -43,7 +44,7 @@ def revision_states(snapshot: Snapshot, goal: str) -> dict[str, RevisionState]:
                 active=len(members.active),
                 scheduled=sum(replica.scheduled for replica in members.active),
                 ready=len(members.ready),
-                leaving=len(members.replicas) - len(members.active) - stuck,
+                leaving=len(present) - len(members.active) - stuck,
                 stuck=stuck,
                 starved_since=_starved_since(members, placement.gpu_resource) if placeable else None,
                 placeable=placeable,

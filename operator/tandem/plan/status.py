@@ -213,6 +213,8 @@ def _warnings(snapshot: Snapshot, decisions: Decisions) -> Iterator[str]:
             yield decisions.rollout.canary_warning
     for members in snapshot.members.values():
         for pod in (replica.pods[0] for replica in members.replicas if replica.stuck(snapshot.now)):
+            if any(node.dead for node in snapshot.nodes if node.name == pod.node):
+                continue
             yield (
                 f"Pod {pod.name} is stuck terminating on node {pod.node}, and its GPUs count against the budget. "
                 "If the node is dead, delete the node"

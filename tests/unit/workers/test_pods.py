@@ -80,7 +80,7 @@ def patience(probe):
 def test_a_long_load_or_a_stall_restarts_nothing_and_a_quick_model_is_soon_ready(per_node):
     container = main(frozen(gpu={"perNode": per_node}))
     assert patience(container["startupProbe"]) > 40 * 60
-    assert patience(container["livenessProbe"]) > 90
+    assert patience(container["livenessProbe"]) > 30
     assert container["startupProbe"]["periodSeconds"] <= 2
     assert not any("initialDelaySeconds" in container[f"{kind}Probe"] for kind in ("startup", "readiness"))
 
@@ -134,7 +134,8 @@ def test_a_users_own_shared_memory_replaces_ours(path):
 def test_a_mocker_without_a_gpu_type_asks_for_nothing_that_a_plain_node_lacks():
     revision = frozen(engine={"name": "mocker"}, gpu=None, kvTransfer=None, nodes=[], commit=None)
     assert set(main(revision)["resources"]["requests"]) == {"cpu", "memory"}
-    assert not {"tolerations", "affinity", "initContainers"} & set(pod(revision))
+    assert not {"affinity", "initContainers"} & set(pod(revision))
+    assert all(one["effect"] == "NoExecute" for one in pod(revision)["tolerations"])
     assert not revision.warnings
 
 
@@ -164,7 +165,7 @@ def test_templates_merge_by_key_with_the_pools_own_last():
         secret["secretKeyRef"],
         "all",
     )
-    assert [one["key"] for one in pod(revision)["tolerations"]] == ["nvidia.com/gpu", "spot"]
+    assert [one["key"] for one in pod(revision)["tolerations"]][:2] == ["nvidia.com/gpu", "spot"]
     assert [one["name"] for one in pod(revision)["containers"]] == ["main", "sidecar"]
     assert "httpGet" not in main(revision)["livenessProbe"]
     assert revision.templates["decode"]["metadata"]["labels"]["team"] == "llm"

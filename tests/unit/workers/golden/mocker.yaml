@@ -80,13 +80,13 @@ spec:
           httpGet: {path: /health, port: system}
           periodSeconds: 1
           timeoutSeconds: 5
-          failureThreshold: 15
+          failureThreshold: 5
         livenessProbe:
           httpGet: {path: /live, port: system}
-          periodSeconds: 10
+          periodSeconds: 5
           timeoutSeconds: 5
-          failureThreshold: 18
-          terminationGracePeriodSeconds: 30
+          failureThreshold: 8
+          terminationGracePeriodSeconds: 5
         lifecycle:
           preStop:
             exec:
@@ -102,3 +102,6 @@ spec:
       volumes:
       - name: tandem-shm
         emptyDir: {medium: Memory, sizeLimit: 128Mi}
+      tolerations:
+      - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
+      - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 40}

@@ -99,14 +99,14 @@ spec:
             command: [python3, -c, <probe.py>, '9090', /health]
           periodSeconds: 5
           timeoutSeconds: 5
-          failureThreshold: 3
+          failureThreshold: 5
         livenessProbe:
           exec:
             command: [python3, -c, <probe.py>, '9090', /live]
-          periodSeconds: 10
+          periodSeconds: 5
           timeoutSeconds: 5
-          failureThreshold: 18
-          terminationGracePeriodSeconds: 30
+          failureThreshold: 8
+          terminationGracePeriodSeconds: 5
         lifecycle:
           preStop:
             exec:
@@ -127,6 +127,8 @@ spec:
         persistentVolumeClaim: {claimName: models}
       tolerations:
       - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+      - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
+      - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 40}
       affinity: {nodeAffinity: '...'}
       schedulerName: volcano
 ---

@@ -83,13 +83,13 @@ spec:
           httpGet: {path: /health, port: system}
           periodSeconds: 1
           timeoutSeconds: 5
-          failureThreshold: 15
+          failureThreshold: 5
         livenessProbe:
           httpGet: {path: /live, port: system}
-          periodSeconds: 10
+          periodSeconds: 5
           timeoutSeconds: 5
-          failureThreshold: 18
-          terminationGracePeriodSeconds: 30
+          failureThreshold: 8
+          terminationGracePeriodSeconds: 5
         lifecycle:
           preStop:
             exec:
@@ -130,4 +130,6 @@ spec:
         terminationMessagePolicy: FallbackToLogsOnError
       tolerations:
       - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+      - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
+      - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 40}
       affinity: {nodeAffinity: '...'}
