@@ -23,6 +23,7 @@ DYNAMO_DISCOVERY_LABEL = "nvidia.com/dynamo-discovery-enabled"
 RESTART_ANNOTATION = f"{GROUP}/restart"
 REFRESH_ANNOTATION = f"{GROUP}/refresh"
 RETRY_ANNOTATION = f"{GROUP}/retry"
+PROMOTE_ANNOTATION = f"{GROUP}/promote"
 STAMP_ANNOTATION = f"{GROUP}/stamp"
 """On the routers' Deployment, a digest of its spec. On a StatefulSet, a digest of the pods that started together."""
 

@@ -94,7 +94,11 @@ class Slo(Written):
 
 class Canary(Written):
     duration: Duration = "0s"
-    """How long the first new pair is held after its probe passes. It takes its share of live traffic."""
+    """The least time that the first new pair is held after its probe passes. It takes its share of live traffic."""
+    max_error_percentage: Annotated[float, Field(ge=0, le=100)] = 1
+    """How many more of its live requests the new revision may fail, refuse or loop on than the old, in percent."""
+    manual: bool = False
+    """Holds the first new pair until `tandem promote`."""
     fidelity: Fidelity = Fidelity()
     """Compares the new revision's answers with the old one's, before it takes live traffic."""
 
@@ -146,7 +150,7 @@ class Spec(Written):
     scheduling: Scheduling = Scheduling()
     """Gangs, queues and priority."""
     slo: Slo = Slo()
-    """The latency to hold. It guides the layout and the autoscaler."""
+    """The latency to hold. It guides the layout and the autoscaler, and rollouts are judged by it."""
     workload: Traffic | None = None
     """The traffic that layouts and counts are chosen for. Changing it restarts no worker."""
     rollout: Rollout = Rollout()

@@ -6,14 +6,16 @@ from pydantic import Field, WithJsonSchema
 
 from tandem.api.base import Stored
 from tandem.api.revision import Layout
+from tandem.api.traffic import LiveTraffic
 
 Time = Annotated[str, WithJsonSchema({"type": "string", "format": "date-time"})]
+_Opaque = WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
 Counts = dict[str, dict[str, int]]
 
 
 class Condition(Stored):
     type: str
-    """`Ready`, `Available`, `Reconciling`, `Stalled`, `KVTransferHealthy` or `GatewayRouteReady`."""
+    """`Ready`, `Available`, `Reconciling`, `Stalled`, `SLOMet`, `KVTransferHealthy` or `GatewayRouteReady`."""
     status: Literal["True", "False", "Unknown"]
     """Whether it holds."""
     reason: str
@@ -100,6 +102,8 @@ class RolloutStatus(Stored):
     """The revision being rolled out."""
     attempt: str = ""
     """A digest of the settings whose change starts a failed rollout again."""
+    start_time: Time | None = None
+    """When this try began."""
     baseline: Counts = Field(default_factory=dict)
     """The replicas with which each revision would carry the whole load, as of the rollout's start."""
     kept: Counts = Field(default_factory=dict)
@@ -114,6 +118,12 @@ class RolloutStatus(Stored):
     """When the live routers were let send requests to it."""
     canary_warning: str | None = None
     """What the probe could not confirm."""
+    hold_passed_time: Time | None = None
+    """When the first pair's hold ended."""
+    doubt_time: Time | None = None
+    """Since when live traffic suggests, but does not prove, that the new revision is worse."""
+    traffic: Annotated[LiveTraffic, _Opaque] | None = None
+    """The operator's counts of live traffic so far. Their form may change."""
     freeing: Freeing | None = None
     """Old replicas given up for new pods that lack GPUs."""
     failure: Failure | None = None

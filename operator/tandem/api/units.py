@@ -26,6 +26,11 @@ def seconds(duration: str) -> float:
     return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"([0-9.]+)([a-z]+)", duration))
 
 
+def format_latency(value: float) -> str:
+    """Seconds, for a message."""
+    return f"{value:,.1f} s" if value >= 0.9995 else f"{value * 1000:.3g} ms"
+
+
 def size_bytes(quantity: str) -> int:
     """`2Ki` as 2048."""
     if not re.fullmatch(QUANTITY, quantity):

@@ -1,4 +1,4 @@
-"""Read-only access to the user's cluster, with kubectl's flags and its kubeconfig rules."""
+"""Access to the user's cluster, with kubectl's flags and its kubeconfig rules."""
 
 import json
 import logging
@@ -103,12 +103,19 @@ class Kube:
 
     def get(self, path: str, **query: str) -> Json | None:
         """None where there is no such thing."""
+        return self._request("GET", path, query_params=list(query.items()))
+
+    def patch(self, path: str, merge: Json) -> None:
+        headers = {"Content-Type": "application/merge-patch+json"}
+        query = [("fieldManager", "tandem-cli")]
+        if self._request("PATCH", path, query_params=query, header_params=headers, body=merge) is None:
+            raise InputError(f"{path.rpartition('/')[2]} has been deleted")
+
+    def _request(self, method: str, path: str, **parts: Any) -> Json | None:
         import urllib3
         from kubernetes.client import ApiException
 
-        request = self._client.param_serialize(
-            "GET", path, query_params=list(query.items()), auth_settings=["BearerToken"]
-        )
+        request = self._client.param_serialize(method, path, auth_settings=["BearerToken"], **parts)
         try:
             response = self._client.call_api(*request, _request_timeout=_TIMEOUT)
             data = response.read()

@@ -21,6 +21,7 @@ COMMANDS = {
     "scripts": "Print the code of the scripts packed in a pod.",
     "simulate": "Replay traffic against a manifest's autoscaling.",
     "status": "Show one deployment, live.",
+    "promote": "End a canary's hold, and let its rollout go on.",
     "doctor": "Check that a cluster is ready for Tandem.",
     "crds": "Print the CustomResourceDefinitions.",
     "operator": "Run the operator.",

@@ -1,25 +1,21 @@
 """`tandem status`."""
 
-import re
 import sys
 import time
 from collections.abc import Iterator
-from difflib import get_close_matches
 
 import click
 from rich.console import Group, RenderableType
 from rich.live import Live
 
 from tandem.api import keys
-from tandem.api.fields import SUBDOMAIN
-from tandem.cli import kube
-from tandem.cli.errors import InputError
+from tandem.api.base import Json
+from tandem.cli import kube, target
 from tandem.cli.status_view import view
 from tandem.cli.terminal import as_text, plain, show
 from tandem.plan.observed import summarise
 
 PERIOD = 2.0
-_API = f"/apis/{keys.API_VERSION}"
 _CHILDREN = (("/api/v1", "pods"), ("/apis/apps/v1", "deployments"), ("/apis/apps/v1", "statefulsets"))
 
 
@@ -30,21 +26,14 @@ _CHILDREN = (("/api/v1", "pods"), ("/apis/apps/v1", "deployments"), ("/apis/apps
 @kube.options
 def command(name: str, namespace: str | None, watch: bool, kubeconfig: str | None, context: str | None) -> None:
     """Show a deployment's pools, revisions, conditions, warnings and last scaling reasons."""
-    name = re.sub(rf"(?i)^(idep|inferencedeployments?)(\.{keys.GROUP})?/", "", name)  # as `kubectl get -o name` prints
-    for given in (name, namespace or "default"):
-        if not re.fullmatch(SUBDOMAIN, given):
-            raise InputError(f"{given!r} is not a Kubernetes name: those have lower-case letters, digits, '-' and '.'")
-    cluster = kube.Kube(kubeconfig, context)
-    namespace = namespace or cluster.namespace
+    found = target.find(name, namespace, kubeconfig, context)
     # In a log, ages would go stale, and would make every look differ from the last.
     ages = not watch or sys.stdout.isatty()
-    first = _look(cluster, namespace, name, ages)
-    if first is None:
-        raise InputError(_missing(cluster, namespace, name))
+    first = _look(found, found.read(), ages)
     if not watch:
         show(first)
         return
-    looks = _looks(first, cluster, namespace, name, ages)
+    looks = _looks(first, found, ages)
     if sys.stdout.isatty():
         with Live(auto_refresh=False) as live:
             for look in looks:
@@ -55,13 +44,11 @@ def command(name: str, namespace: str | None, watch: bool, kubeconfig: str | Non
             if text != last:
                 click.echo(f"---\n{text}" if last else text)
             last = text
-    click.echo(f"{namespace}/{name} was deleted")
+    click.echo(f"{found} was deleted")
 
 
-def _look(cluster: kube.Kube, namespace: str, name: str, ages: bool) -> RenderableType | None:
-    body = cluster.get(f"{_API}/namespaces/{namespace}/{keys.PLURAL}/{name}")
-    if body is None:
-        return None
+def _look(found: target.Target, body: Json, ages: bool) -> RenderableType:
+    cluster, namespace, name = found.cluster, found.namespace, found.name
     lists = [
         cluster.items(f"{api}/namespaces/{namespace}/{plural}", labelSelector=f"{keys.DEPLOYMENT_LABEL}={name}")
         for api, plural in _CHILDREN
@@ -70,15 +57,14 @@ def _look(cluster: kube.Kube, namespace: str, name: str, ages: bool) -> Renderab
     return view(body, children, cluster.now() if ages else None)
 
 
-def _looks(
-    first: RenderableType, cluster: kube.Kube, namespace: str, name: str, ages: bool
-) -> Iterator[RenderableType]:
+def _looks(first: RenderableType, found: target.Target, ages: bool) -> Iterator[RenderableType]:
     last = first
     yield first
     while True:
         time.sleep(PERIOD)
         try:
-            look = _look(cluster, namespace, name, ages)
+            body = found.cluster.get(found.path)
+            look = None if body is None else _look(found, body, ages)
         # An API server that has just started refuses everyone until it has loaded its roles.
         except (kube.Unreachable, kube.Forbidden) as error:
             yield Group(last, "", plain(f"Out of date, still trying: {error.message}", "red"))
@@ -86,15 +72,3 @@ def _looks(
         if look is None:
             return
         yield (last := look)
-
-
-def _missing(cluster: kube.Kube, namespace: str, name: str) -> str:
-    if cluster.get(_API) is None:
-        return f"the cluster at {cluster.server} does not know {keys.KIND}; check --context, or run `tandem doctor`"
-    missing = f"no {keys.KIND} {name!r} in the namespace {namespace!r}"
-    if elsewhere := cluster.items(f"{_API}/{keys.PLURAL}", fieldSelector=f"metadata.name={name}"):
-        return f"{missing}; try " + " or ".join(f"-n {item['metadata']['namespace']}" for item in elsewhere[:3])
-    here = [item["metadata"]["name"] for item in cluster.items(f"{_API}/namespaces/{namespace}/{keys.PLURAL}") or ()]
-    if close := get_close_matches(name, here, n=1):
-        return f"{missing}; did you mean {close[0]}?"
-    return f"{missing}; `kubectl get idep -A` lists them"

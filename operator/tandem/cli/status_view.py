@@ -69,6 +69,9 @@ def _state(body: Json, status: Status) -> Text:
         return plain(f"Stalled ({stalled.reason}){paused}", "bold red")
     if ready and ready.status == "True":
         return plain(f"Ready{'' if ready.reason == 'Serving' else f' ({ready.reason})'}{paused}", "bold green")
+    available = status.condition("Available")
+    if ready and available and available.status == "True" and status.rollout and status.current_revision:
+        return plain(f"Serving, rollout not complete ({ready.reason}){paused}", "bold yellow")
     return plain(f"Not ready{f' ({ready.reason})' if ready else ''}{paused}", "bold yellow")
 
 

@@ -27,6 +27,8 @@ _POOL_GAUGES = {
 class DeploymentMetrics:
     status: Status = field(default_factory=Status)
     max_replicas: dict[str, int] = field(default_factory=dict)
+    slo: dict[str, float] = field(default_factory=dict)
+    """Seconds, by field."""
     gpus: Counter[str] = field(default_factory=Counter)
     decisions: Counter[tuple[str, str, str]] = field(default_factory=Counter)
     """By role, direction and reason."""
@@ -46,6 +48,9 @@ class PoolMetrics(Collector):
         decisions = CounterMetricFamily(
             "tandem_scale_decisions", "Changes of a pool's size.", labels=[*_OWNER, "role", "direction", "reason"]
         )
+        slo = GaugeMetricFamily(
+            "tandem_slo_seconds", "The latency that spec.slo asks for.", labels=[*_OWNER, "latency"]
+        )
         gauges = {
             name: GaugeMetricFamily(f"tandem_pool_{name}", text, labels=[*_OWNER, "role"])
             for name, text in _POOL_GAUGES.items()
@@ -54,6 +59,8 @@ class PoolMetrics(Collector):
             for condition in reported.status.conditions:
                 if condition.status != "Unknown":
                     conditions.add_metric([*key, condition.type], condition.status == "True")
+            for latency, seconds in reported.slo.items():
+                slo.add_metric([*key, latency], seconds)
             for labels, count in list(reported.decisions.items()):
                 decisions.add_metric([*key, *labels], count)
             for role, pool in reported.status.pools.items():
@@ -71,4 +78,4 @@ class PoolMetrics(Collector):
                 for name, value in values.items():
                     if value is not None:
                         gauges[name].add_metric([*key, role], value)
-        yield from (conditions, decisions, *gauges.values())
+        yield from (conditions, decisions, slo, *gauges.values())

@@ -7,11 +7,12 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from tandem.api import keys
 from tandem.api.roles import ROLES
-from tandem.api.spec import Slo
+from tandem.api.spec import Spec
 from tandem.api.status import Status
 from tandem.api.units import epoch, seconds
 from tandem.autoscaling.policy import PoolState, Recommendation, Scaler
 from tandem.autoscaling.signals import PERIOD, Sample
+from tandem.controller import traffic_watch
 from tandem.controller.canary_run import CanaryRun
 from tandem.dataplane import demand, routing
 from tandem.dataplane.collector import Collector, Targets, Worker
@@ -21,6 +22,7 @@ from tandem.dataplane.transfer import TransferWatch
 from tandem.manifests import workloads
 from tandem.plan.conditions import ConditionState
 from tandem.plan.decisions import Decisions
+from tandem.plan.slo import SloWatch
 from tandem.plan.snapshot import ProbeResults, Snapshot
 
 log = logging.getLogger(__name__)
@@ -57,6 +59,7 @@ class Prober:
         self._http, self._clock, self._wake = http, clock, wake
         self._collector, self._scaler, self._transfers = Collector(http, gpus), Scaler(), TransferWatch(http)
         self._loops: dict[str, asyncio.Task[None]] = {}
+        self._traffic, self._slo = traffic_watch.TrafficWatch(http, clock), SloWatch()
         self._since = clock()
         self.sample: Sample | None = None
 
@@ -71,7 +74,8 @@ class Prober:
         self._targets = Targets("", {}, (), {})
         self._paired: list[Worker] = []
         self._pools: dict[str, PoolState] = {}
-        self._status, self._slo = Status(), Slo()
+        self._status = Status()
+        self._spec: Spec | None = None
         self._idle_timeout: float | None = None
         self._activators: list[str] = []
         self._canary = CanaryRun(http, wake)
@@ -88,6 +92,8 @@ class Prober:
             canaries={canary.key: canary.result} if canary.key and canary.result else {},
             prepared=canary.key if canary.prepared else None,
             transfer=self._transfer,
+            slo=self._slo.state,
+            traffic=self._traffic.results,
         )
 
     async def ask_routers(self, snapshot: Snapshot) -> bool:
@@ -120,7 +126,9 @@ class Prober:
         # What was asked for before a sleep would otherwise be asked for again by the first small request.
         if stopped or _sizes(status) != _sizes(self._status):
             self._scaler, self._recommendations = Scaler(), {}
-        self._status, self._slo = status, spec.slo
+        if not serving or (self._spec and self._spec.slo != spec.slo):
+            self._slo = SloWatch()
+        self._status, self._spec = status, spec
         self._idle_timeout = seconds(spec.idle_timeout) if spec.decode.sleeps else None
         self._activators = [pod.ip for pod in snapshot.ready_pods(keys.ACTIVATOR)] if decisions.sleep.phase else []
         if not serving or (decisions.rollout and not decisions.rollout.failure) or decisions.sleep.phase == "Waking":
@@ -150,12 +158,15 @@ class Prober:
             self._run("admission", self._canary.await_routers, _CANARY_PERIOD, wanted=False)
 
         awake = all(pool.desired for pool in self._pools.values()) and not spec.paused
-        scaling = awake and bool(routers) and any(pool.autoscaling for pool in self._pools.values())
-        if not scaling:
+        scaling = any(pool.autoscaling for pool in self._pools.values())
+        sampling = awake and bool(routers) and bool(scaling or spec.slo.ttft or spec.slo.itl)
+        if not sampling:
             self.sample, self._recommendations = None, {}
         if not self._activators:
             self._demand = False
-        self._run("sample", self._sample, PERIOD, scaling)
+        self._run("sample", self._sample, PERIOD, sampling)
+        judging = self._traffic.follow(snapshot, decisions, lambda revision: _workers(snapshot, revision))
+        self._run("traffic", self._traffic.read, traffic_watch.PERIOD, judging)
         self._run("transfer", self._check_transfers, _TRANSFER_PERIOD, spec.disaggregated and serving)
         self._run("demand", self._check_demand, _DEMAND_PERIOD, bool(self._activators))
         self._run("canary", self._canary.probe, _CANARY_PERIOD, self._canary.probing)
@@ -175,8 +186,10 @@ class Prober:
     async def _sample(self) -> None:
         before, now = self.results(), self._clock()
         sample = self.sample = await self._collector.sample(self._targets, now)
+        assert self._spec
+        self._slo.observe(sample, self._spec, self._status)
         self._scaler.observe(sample)
-        self._recommendations = self._scaler.decide(self._pools, self._slo, now)
+        self._recommendations = self._scaler.decide(self._pools, self._spec.slo, now)
         # Missing data is never idleness.
         quiet = sample.in_flight == 0 and sample.requests_per_second == 0
         self._quiet_since = (self._quiet_since or now) if quiet else None
@@ -184,6 +197,7 @@ class Prober:
 
         stored = {role: pool.wanted_replicas or pool.desired_replicas for role, pool in self._status.pools.items()}
         moved = any(each.replicas != stored.get(role) for role, each in self._recommendations.items())
+        moved = moved or self._slo.state != before.slo
         if moved or self._idle != before.idle or self.results().utilization_sources != before.utilization_sources:
             self._wake()
 

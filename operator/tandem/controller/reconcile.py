@@ -15,6 +15,7 @@ from tandem.api.base import Json
 from tandem.api.problems import Refusal
 from tandem.api.resource import InferenceDeployment
 from tandem.api.status import Status
+from tandem.api.units import seconds
 from tandem.autoscaling.signals import Sample
 from tandem.controller.cluster import Cluster, Key
 from tandem.controller.lookups import RevisionResolver, missing_claims
@@ -241,6 +242,7 @@ class Reconciler:
 def _measure(reported: DeploymentMetrics, snapshot: Snapshot, status: Status) -> None:
     reported.status = status
     reported.max_replicas = {role: pool.bounds[1] for role, pool in snapshot.spec.pools.items()}
+    reported.slo = {latency: seconds(duration) for latency, duration in snapshot.spec.slo if duration}
     gpus = Counter[str]()
     for (name, role), members in snapshot.members.items():
         pods = sum(len(replica.pods) for replica in members.replicas)

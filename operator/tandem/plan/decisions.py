@@ -7,7 +7,7 @@ from tandem.api import keys
 from tandem.api.status import Counts, Failure, GroupRestarts, PoolStatus, RolloutStatus
 from tandem.api.units import epoch, seconds
 from tandem.manifests import names
-from tandem.plan import admission, multinode, replica_targets, rollout_status, sleep
+from tandem.plan import admission, hold, multinode, replica_targets, rollout_status, sleep
 from tandem.plan.conditions import Cause
 from tandem.plan.diagnosis import diagnose_claims, diagnose_download, diagnose_pods, diagnose_revision, with_cause
 from tandem.plan.observed import Job
@@ -68,7 +68,7 @@ def _over_budget(snapshot: Snapshot, pools: Mapping[str, PoolStatus]) -> Failure
 def _rollout_input(
     snapshot: Snapshot, decisions: Decisions, states: Mapping[str, RevisionState], goal: str, record: RolloutStatus
 ) -> RolloutInput:
-    spec, hold = snapshot.spec, rollout_status.hold_ends(snapshot, record)
+    spec = snapshot.spec
     failed = frozenset([record.revision] if record.failure else [])
     pinned = frozenset() if spec.rollout.auto_rollback else failed
     return RolloutInput(
@@ -77,8 +77,8 @@ def _rollout_input(
         targets={role: pool.desired_replicas for role, pool in decisions.pools.items()},
         now=snapshot.now,
         stable=decisions.stable,
-        proven=decisions.stable in (None, goal) or (hold is not None and snapshot.now >= hold),
-        probed=decisions.stable in (None, goal) or hold is not None,
+        proven=decisions.stable in (None, goal) or hold.may_advance(record, snapshot.now),
+        probed=decisions.stable in (None, goal) or hold.may_grow(record, spec),
         pinned=frozenset(states) - {goal} if decisions.downloading else pinned,
         condemned=admission.unseen(snapshot, decisions.stable)
         | (failed if record.failure and record.failure.reason == rollout_status.CANARY_FAILED else frozenset()),
@@ -208,4 +208,5 @@ def decide(snapshot: Snapshot) -> Decisions:
         decisions = replace(decisions, group_restarts=group_restarts)
     if decisions.stable not in (None, snapshot.update) and not record.failure:
         record = rollout_status.check_new_revision(snapshot, record, decisions.group_restarts)
+        record = rollout_status.check_live_traffic(snapshot, record, decisions.stable)
     return _decide_counts(snapshot, decisions, record)

@@ -9,7 +9,7 @@ _SLEEP = {
     "Asleep": ("Asleep", "the workers are stopping, until the next request"),
     "Waking": ("Waking", "the workers are starting"),
 }
-_ALARMING = {"Stalled": "True", "KVTransferHealthy": "False", "GatewayRouteReady": "False"}
+_ALARMING = {"Stalled": "True", "SLOMet": "False", "KVTransferHealthy": "False", "GatewayRouteReady": "False"}
 
 
 class Event(NamedTuple):
@@ -30,6 +30,9 @@ def _rollout(before: Status, after: Status) -> Iterator[Event]:
         yield Event("Normal", "RolloutStarted", f"rolling out revision {after.update_revision}")
     if new and new.canary_passed_time and not (old and old.canary_passed_time):
         yield Event("Normal", "CanaryPassed", f"the first pair of revision {new.revision} answered its probe")
+    if new and new.hold_passed_time and not (old and old.hold_passed_time):
+        finished = new.traffic.new.finished if new.traffic else 0
+        yield Event("Normal", "Promoted", f"revision {new.revision} goes on, after {finished:,.0f} live requests")
     if new and new.freeing and new.freeing.before and not (old and old.freeing and old.freeing.before):
         yield Event("Normal", "FreeingGPUs", f"stopping old replicas to make room for revision {new.revision}")
     if before.current_revision and after.current_revision != before.current_revision:

@@ -2,6 +2,7 @@
 
 from tandem.api import keys
 from tandem.api.units import epoch
+from tandem.plan import hold
 from tandem.plan.decisions import Decisions
 from tandem.plan.snapshot import Snapshot
 
@@ -29,6 +30,7 @@ def requeue_after(snapshot: Snapshot, decisions: Decisions, *, refused: bool) ->
     replacing = decisions.rollout and any(
         any(c.values()) for name, c in decisions.counts.items() if name != decisions.goal
     )
-    if replacing or decisions.probing or decisions.group_restarts:
+    held = decisions.rollout and decisions.goal != decisions.stable and hold.explain(snapshot, decisions.rollout)
+    if replacing or held or decisions.probing or decisions.group_restarts:
         return 2.0
     return REFUSED if refused or decisions.downloading else IDLE

@@ -6,7 +6,7 @@ from tandem.api import keys
 from tandem.api.digest import digest
 from tandem.api.status import Failure, GroupRestarts, RolloutStatus
 from tandem.api.units import epoch, seconds, timestamp
-from tandem.plan import admission, replica_targets
+from tandem.plan import admission, hold, replica_targets
 from tandem.plan.diagnosis import diagnose_component, diagnose_pool, diagnose_revision, diagnose_routing
 from tandem.plan.observed import Pod
 from tandem.plan.snapshot import Attempt, Snapshot
@@ -14,6 +14,7 @@ from tandem.rollout.state import RevisionState, RolloutStep
 
 CANARY_FAILED = admission.CANARY_FAILED
 _CANARY_FIELDS = ("canary_passed_time", "admitted_time", "canary_warning")
+_HOLD_FIELDS = ("start_time", "hold_passed_time", "doubt_time", "traffic")
 _MOST_DEADLINES = 3
 _CATCH_UP = 300.0
 
@@ -45,17 +46,10 @@ def resume(snapshot: Snapshot, update: str) -> RolloutStatus:
     if (stable := snapshot.status.current_revision) in sizes and not any(sizes[stable].values()):
         sizes[stable] = {role: replica_targets.last_count(pool) for role, pool in snapshot.status.pools.items()}
     baseline = {name: (stored.baseline if stored else {}).get(name, sizes[name]) for name in sizes if name != update}
-    fresh = RolloutStatus(revision=update, attempt=attempt, baseline=baseline)
+    fresh = RolloutStatus(revision=update, attempt=attempt, start_time=timestamp(snapshot.now), baseline=baseline)
     if stored and stored.revision == update and not stored.failure:
-        return fresh.model_copy(update={field: getattr(stored, field) for field in _CANARY_FIELDS})
+        return fresh.model_copy(update={field: getattr(stored, field) for field in (*_CANARY_FIELDS, *_HOLD_FIELDS)})
     return fresh
-
-
-def hold_ends(snapshot: Snapshot, rollout: RolloutStatus) -> float | None:
-    """When the canary's hold is over. None until it has been admitted."""
-    if rollout.admitted_time is None:
-        return None
-    return epoch(rollout.admitted_time) + seconds(snapshot.spec.rollout.canary.duration)
 
 
 def check_new_revision(
@@ -74,6 +68,11 @@ def check_new_revision(
         if found and found.reason == "CrashLoopBackOff" and not snapshot.members[rollout.revision, role].ready:
             return fail(rollout, found)
     return admission.advance(snapshot, rollout)
+
+
+def check_live_traffic(snapshot: Snapshot, rollout: RolloutStatus, stable: str | None) -> RolloutStatus:
+    rollout = rollout if rollout.failure else hold.advance(snapshot, rollout, stable)
+    return fail(rollout, rollout.failure) if rollout.failure else rollout
 
 
 def fail(rollout: RolloutStatus, failure: Failure) -> RolloutStatus:
@@ -106,10 +105,19 @@ def check_deadline(
     waits = (step.blocked and step.blocked.reason == "NoSpareCapacity") or any(
         pool.draining for name, state in states.items() if name != rollout.revision for pool in state.pools.values()
     )
+    held = hold.began(rollout) is not None and not rollout.hold_passed_time
+    waits = waits or (held and states[rollout.revision].serving)
     if waits or rollout.progress_time is None or any(pod.downloading for pod in _pods(snapshot, rollout.revision)):
         return None
     deadline = snapshot.spec.rollout.progress_deadline
-    allowed, last = seconds(deadline), max(epoch(rollout.progress_time), hold_ends(snapshot, rollout) or 0)
+    allowed = seconds(deadline)
+    last = max(epoch(rollout.hold_passed_time or rollout.progress_time), epoch(rollout.progress_time))
+    last = max(last, hold.paused_until(rollout))
+    if held:  # A first pair that goes down during a long hold has a whole deadline in which to return.
+        pods = _pods(snapshot, rollout.revision)
+        last = max(
+            last, min((pod.since for pod in pods if not pod.ready), default=max((p.since for p in pods), default=0))
+        )
     # A pod that replaces a preempted one has to load from the start, but an endless row of them is no progress.
     newest = max(
         (pod.created for pod in _pods(snapshot, rollout.revision) if pod.node and not pod.diagnosis), default=0

@@ -14,6 +14,7 @@ from tandem.api.roles import ROLES
 from tandem.api.site import Node, Site
 from tandem.api.spec import Spec
 from tandem.api.status import Failure, Status
+from tandem.api.traffic import LiveTraffic
 from tandem.autoscaling.policy import Recommendation
 from tandem.manifests import names
 from tandem.plan.conditions import ConditionState
@@ -57,6 +58,9 @@ class ProbeResults:
     """Every live router has built its route to this attempt's revision."""
     transfer: ConditionState | None = None
     """The KVTransferHealthy condition."""
+    slo: ConditionState | None = None
+    """The SLOMet condition."""
+    traffic: Mapping[Attempt, LiveTraffic] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from tandem.api.spec import Spec
 from tandem.api.status import Condition, Failure, ResolvedStatus, Status
 from tandem.api.units import timestamp
 from tandem.manifests import names, network, services
-from tandem.plan import rollout_status
+from tandem.plan import hold, slo
 from tandem.plan.conditions import Cause, ConditionState, Reason
 from tandem.plan.decisions import Decisions
 from tandem.plan.diagnosis import (
@@ -86,11 +86,10 @@ def _pending(snapshot: Snapshot, decisions: Decisions, stamp: str) -> Cause | No
             with_cause(f"Job {job} fetches the weights", diagnose_component(snapshot, keys.DOWNLOAD)),
         )
     if record and decisions.stable:
-        hold = rollout_status.hold_ends(snapshot, record)
         if decisions.probing and snapshot.can_serve(goal):
             return Cause(Reason.CANARY, f"probing the first pair of revision {goal}")
-        if hold and hold > snapshot.now:
-            return Cause(Reason.CANARY, f"holding the first pair of revision {goal} until {timestamp(hold)}")
+        if goal != decisions.stable and snapshot.can_serve(goal) and (held := hold.explain(snapshot, record)):
+            return held
         return Cause(Reason.ROLLING_OUT, _replicas(snapshot, decisions, goal))
     if decisions.sleep.phase and not _wake_hangs(snapshot, decisions):
         return None
@@ -103,13 +102,22 @@ def _pending(snapshot: Snapshot, decisions: Decisions, stamp: str) -> Cause | No
     return _routers_pending(snapshot, goal, stamp)
 
 
+def _revisions(names: Sequence[str]) -> str:
+    return f"revisions {', '.join(names[:-1])} and {names[-1]}" if names[1:] else f"revision {names[0]}"
+
+
+def _last_known(snapshot: Snapshot, kind: str, otherwise: ConditionState) -> ConditionState:
+    known = snapshot.status.condition(kind)
+    return ConditionState(known.status, known.reason, known.message) if known else otherwise
+
+
 def _available(snapshot: Snapshot, decisions: Decisions) -> ConditionState:
     can_wake = not (snapshot.spec.paused or _wake_hangs(snapshot, decisions))
     if decisions.sleep.phase and snapshot.ready_pods(keys.ACTIVATOR) and can_wake:
         return ConditionState("True", Reason.SLEEPING, "a request is held until the workers have started")
     answering = [name for name in snapshot.revisions if snapshot.can_serve(name) and snapshot.routers_of(name)]
     if answering:
-        return ConditionState("True", Reason.SERVING, f"revision {' and '.join(answering)} can answer")
+        return ConditionState("True", Reason.SERVING, f"{_revisions(answering)} can answer")
     return ConditionState("False", Reason.NOT_SERVING, "no revision can answer")
 
 
@@ -178,13 +186,12 @@ def _states(
         else ConditionState("False", Reason.NOT_STALLED),
     }
     if spec.disaggregated:
-        known = snapshot.status.condition("KVTransferHealthy")
-        last_known = (
-            ConditionState(known.status, known.reason, known.message)
-            if known
-            else ConditionState("Unknown", Reason.NO_EVIDENCE)
-        )
+        last_known = _last_known(snapshot, "KVTransferHealthy", ConditionState("Unknown", Reason.NO_EVIDENCE))
         states["KVTransferHealthy"] = snapshot.probes.transfer or last_known
+    if spec.slo.ttft or spec.slo.itl:
+        measured = states["Available"].reason == Reason.SERVING and not spec.paused
+        last_known = _last_known(snapshot, "SLOMet", slo.NO_TRAFFIC)
+        states["SLOMet"] = (snapshot.probes.slo or last_known) if measured else slo.NO_TRAFFIC
     if spec.router.gateway.parent_refs:
         states["GatewayRouteReady"] = _gateway(snapshot)
     return states
@@ -209,6 +216,8 @@ def _warnings(snapshot: Snapshot, decisions: Decisions) -> Iterator[str]:
                 f"The served model name changes from {old} to {new}: clients that ask for the old name get 404 once "
                 f"the rollout ends. To keep it, set spec.model.servedName to {old}"
             )
+        if snapshot.now >= hold.paused_until(decisions.rollout) > 0 and not decisions.rollout.failure:
+            yield f"Live traffic has left a doubt about revision {decisions.rollout.revision}, but no proof. It goes on"
         if decisions.rollout.canary_warning:
             yield decisions.rollout.canary_warning
     for members in snapshot.members.values():

@@ -77,7 +77,7 @@ class RolloutInput:
     proven: bool = True
     """The goal has passed its canary, or needs none."""
     probed: bool = True
-    """It has passed the canary's probe, if not yet its hold."""
+    """It has passed the canary's probe and its first live requests, if not yet its hold."""
     pinned: frozenset[str] = frozenset()
     """Revisions to leave as they are."""
     condemned: frozenset[str] = frozenset()

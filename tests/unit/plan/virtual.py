@@ -15,6 +15,7 @@ from tandem.api.problems import Refusal
 from tandem.api.resource import InferenceDeployment
 from tandem.api.site import Node, Site
 from tandem.api.status import Failure, Status
+from tandem.api.traffic import LiveTraffic
 from tandem.autoscaling.policy import Recommendation
 from tandem.manifests import names, records
 from tandem.plan import children, events
@@ -69,6 +70,7 @@ class VirtualCluster:
         self.status, self.site = Status(), Site()
         self.objects, self.bodies, self.running, self.events = {}, {}, {}, []
         self.recommendations, self.idle, self.demand, self.transfer = {}, False, False, None
+        self.traffic = LiveTraffic(quiet=True)
         self.claims = set()
         self.uncached = set()
         """Pods that the operator's cache misses, by name."""
@@ -187,6 +189,7 @@ class VirtualCluster:
             demand=self.demand,
             canaries=canaries,
             prepared=(record.revision, record.attempt) if record and record.revision in self.shown() else None,
+            traffic={(record.revision, record.attempt): self.traffic} if record and self.traffic else {},
             transfer=self.transfer,
         )
         seen = [*self.objects.values(), *(run.pod for name, run in self.running.items() if name not in self.uncached)]

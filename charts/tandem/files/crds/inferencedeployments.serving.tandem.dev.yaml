@@ -783,7 +783,7 @@ spec:
                     type: string
                     description: Time between tokens.
                 type: object
-                description: The latency to hold. It guides the layout and the autoscaler.
+                description: The latency to hold. It guides the layout and the autoscaler, and rollouts are judged by it.
                 x-kubernetes-validations:
                 - rule: '!has(self.ttft) || duration(self.ttft) > duration(''0s'')'
                   message: must be longer than zero
@@ -840,11 +840,20 @@ spec:
                   canary:
                     properties:
                       duration:
-                        description: 'How long the first new pair is held after its probe passes. It takes its share of live
-                          traffic. Default: `0s`.'
+                        description: 'The least time that the first new pair is held after its probe passes. It takes its
+                          share of live traffic. Default: `0s`.'
                         maxLength: 64
                         pattern: ^([0-9]{1,5}(\.[0-9]{1,6})?h|[0-9]{1,6}(\.[0-9]{1,6})?(ms|s|m)){1,4}$
                         type: string
+                      maxErrorPercentage:
+                        description: 'How many more of its live requests the new revision may fail, refuse or loop on than
+                          the old, in percent. Default: `1`.'
+                        maximum: 100
+                        minimum: 0
+                        type: number
+                      manual:
+                        description: 'Holds the first new pair until `tandem promote`. Default: `false`.'
+                        type: boolean
                       fidelity:
                         properties:
                           maxDivergence:
@@ -926,7 +935,7 @@ spec:
                 items:
                   properties:
                     type:
-                      description: '`Ready`, `Available`, `Reconciling`, `Stalled`, `KVTransferHealthy` or `GatewayRouteReady`.'
+                      description: '`Ready`, `Available`, `Reconciling`, `Stalled`, `SLOMet`, `KVTransferHealthy` or `GatewayRouteReady`.'
                       type: string
                     status:
                       description: Whether it holds.
@@ -1074,6 +1083,10 @@ spec:
                   attempt:
                     description: A digest of the settings whose change starts a failed rollout again.
                     type: string
+                  startTime:
+                    format: date-time
+                    type: string
+                    description: When this try began.
                   baseline:
                     additionalProperties:
                       additionalProperties:
@@ -1106,6 +1119,18 @@ spec:
                   canaryWarning:
                     type: string
                     description: What the probe could not confirm.
+                  holdPassedTime:
+                    format: date-time
+                    type: string
+                    description: When the first pair's hold ended.
+                  doubtTime:
+                    format: date-time
+                    type: string
+                    description: Since when live traffic suggests, but does not prove, that the new revision is worse.
+                  traffic:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: The operator's counts of live traffic so far. Their form may change.
                   freeing:
                     properties:
                       before:

@@ -1,0 +1,188 @@
+"""Adds readings up into the evidence that `judge` weighs, and leaves out what is not the new revision's doing."""
+
+import math
+from collections import deque
+from collections.abc import Mapping
+from typing import Literal, TypeVar
+
+from tandem.api.spec import Slo
+from tandem.api.traffic import Latency, LiveTraffic, Outcomes, Replies, Split
+from tandem.api.units import seconds
+from tandem.rollout.live.latency import Limit, Rounds
+from tandem.rollout.live.readings import (
+    Reading,
+    RouterCounts,
+    RouterReading,
+    Side,
+    WorkerCounts,
+    WorkerReading,
+    changed,
+    increase,
+    total,
+)
+
+Phase = Literal["Hidden", "Joining", "Live"]
+"""Whether the routers send requests to the new revision: none of them, perhaps some, or all."""
+_Counts = TypeVar("_Counts", Outcomes, Replies, Split)
+
+QUIET = 30.0
+"""A deployment is idle after this long without a request, or if it has had none since the rollout began."""
+_MOST_REQUESTS = 10_000
+"""Evidence is scaled down to this, so that a fault that begins late in a long hold is not lost in the average."""
+_AFTERMATH = 10.0
+_LEAST_MISS = 0.01
+_QUEUE_MEMORY = 600
+_FULL = 0.75
+_UNNOTICED_TTFT = 0.25
+_UNNOTICED_ITL = 0.01
+
+
+def _plus(counts: _Counts, scale: float = 1.0, **more: float) -> _Counts:
+    return type(counts)(**{name: round((value + more.get(name, 0)) * scale, 3) for name, value in counts})
+
+
+def _outcomes(known: Outcomes, step: RouterCounts, scale: float = 1.0, shed: float = 0.0) -> Outcomes:
+    return _plus(known, scale, requests=step.requests, failed=step.failed, refused=step.invalid + shed)
+
+
+def _scale(count: float) -> float:
+    return _MOST_REQUESTS / max(_MOST_REQUESTS, count)
+
+
+def _worker_step(before: Side, after: Side) -> WorkerCounts:
+    pairs = ((before.decode.get(pod), seen) for pod, seen in after.decode.items())
+    return increase(WorkerCounts, ((early.counts, late.counts) for early, late in pairs if early and late))
+
+
+def _same_workers(before: Side, after: Side) -> bool:
+    return before.whole and after.whole and before.decode.keys() == after.decode.keys()
+
+
+def _by_id(pool: Mapping[str, WorkerReading | None]) -> dict[int, WorkerReading]:
+    return {worker: seen for seen in pool.values() if seen for worker in seen.ids}
+
+
+class Tally:
+    def __init__(self, stored: LiveTraffic | None = None) -> None:
+        self._known = stored or LiveTraffic()
+        self._fresh = stored is None
+        self._last: Reading | None = None
+        self._routers: dict[str, RouterReading] = {}
+        self._busy_at = -math.inf
+        self._trouble_at = -math.inf
+        self._cache = RouterCounts()
+        self._ttft, self._itl = Rounds(), Rounds()
+        self._queues: deque[tuple[float, dict[int, float], bool]] = deque(maxlen=_QUEUE_MEMORY)
+        """When, the prompts on each new prefill worker, and whether the new decode workers were full."""
+
+    def add(self, reading: Reading, phase: Phase, slo: Slo) -> LiveTraffic | None:
+        """The evidence so far. None after the first reading, which has nothing to differ from."""
+        last, self._last = self._last, reading
+        heard = {pod: seen for pod, seen in reading.routers.items() if seen}
+        pairs = [(self._routers[pod], seen) for pod, seen in heard.items() if pod in self._routers]
+        self._routers = {pod: seen for pod, seen in (self._routers | heard).items() if pod in reading.routers}
+        step = increase(RouterCounts, ((early.counts, late.counts) for early, late in pairs))
+        unknown = len(heard) < len(reading.routers) or (last is None and not self._fresh)
+        if unknown or step.requests or any(seen.in_flight for seen in heard.values()):
+            self._busy_at = reading.at
+        if last is None:
+            if self._fresh and phase == "Hidden":
+                lifetime = total(RouterCounts, (seen.counts for seen in heard.values()))
+                self._update(earlier=_outcomes(Outcomes(), lifetime, _scale(lifetime.requests)))
+                self._learn_cache(lifetime)
+            return None
+
+        self._update(time=reading.at, quiet=reading.at - self._busy_at >= QUIET)
+        if phase == "Hidden":
+            self._update(before=_outcomes(self._known.before, step, _scale(self._known.before.requests)))
+            self._cache = total(RouterCounts, (self._cache, step))
+            self._learn_cache(self._cache)
+        elif phase == "Live":
+            self._note_queues(reading)
+            self._count(last, reading, step)
+            self._time(reading, pairs, step, slo)
+        return self._known
+
+    def _update(self, **fields: object) -> None:
+        self._known = self._known.model_copy(update=fields)
+
+    def _learn_cache(self, counts: RouterCounts) -> None:
+        if counts.cache_miss is not None:
+            self._update(cache_miss=round(max(_LEAST_MISS, counts.cache_miss), 3))
+
+    def _note_queues(self, reading: Reading) -> None:
+        held = sum(seen.waiting_for_prefill for seen in reading.routers.values() if seen)
+        prompts = {worker: seen.in_flight + held for worker, seen in _by_id(reading.new.prefill).items()}
+        waiting = any(seen.in_flight > seen.running for seen in reading.new.decode.values() if seen)
+        # A queue behind a far smaller batch than the old workers run is the new revision's own doing.
+        self._queues.append((reading.at, prompts, waiting and reading.new.batch >= _FULL * reading.old.batch))
+
+    def _count(self, last: Reading, reading: Reading, step: RouterCounts) -> None:
+        known, (_, prompts, full) = self._known, self._queues[-1]
+        new, old = _worker_step(last.new, reading.new), _worker_step(last.old, reading.old)
+        scale = _scale(known.new.finished)
+        patient = new._replace(abandoned=0) if full else new
+        self._update(new=_plus(known.new, scale, **patient._asdict()), old=_plus(known.old, scale, **old._asdict()))
+        if not reading.old.whole:
+            self._trouble_at = reading.at
+        if reading.at - self._trouble_at < _AFTERMATH:
+            return  # The routers' errors may be the old revision's.
+
+        share, scale = _share(reading), _scale(known.due)
+        had_room = reading.new.batch < reading.old.batch / 2 and max(prompts.values(), default=0) <= 1
+        shed = step.shed * had_room
+        self._update(
+            after=_outcomes(known.after, step, scale, shed),
+            due=round((known.due + share * step.requests) * scale, 3),
+            failed_readings=known.failed_readings + bool(step.failed),
+            refused_readings=known.refused_readings + bool(step.invalid + shed),
+        )
+        if _same_workers(last.new, reading.new) and _same_workers(last.old, reading.old):
+            due = share * (new.answered + old.answered)
+            self._update(split=_plus(known.split, scale, new=new.answered, old=old.answered, due=due))
+
+    def _time(
+        self, reading: Reading, pairs: list[tuple[RouterReading, RouterReading]], step: RouterCounts, slo: Slo
+    ) -> None:
+        new, old = ({worker for seen in side.workers for worker in seen.ids} for side in (reading.new, reading.old))
+        now, coldness = reading.at, self._coldness(step, _share(reading))
+        for early, late in pairs:
+            for worker, took in changed(early.ttft, late.ttft):
+                if worker in new:
+                    self._ttft.add_new(took, coldness * self._queued(worker, now - took))
+                elif worker in old:
+                    self._ttft.add_old(took, now)
+            for worker, took in changed(early.itl, late.itl):
+                if worker in new:
+                    self._itl.add_new(took)
+                elif worker in old:
+                    self._itl.add_old(took, now)
+        self._update(
+            ttft=self._vote(self._ttft, self._known.ttft, slo.ttft, _UNNOTICED_TTFT),
+            itl=self._vote(self._itl, self._known.itl, slo.itl, _UNNOTICED_ITL),
+        )
+
+    def _vote(self, rounds: Rounds, known: Latency, slo: str | None, unnoticed: float) -> Latency:
+        if self._known.quiet and known.score == 1:
+            return Latency()  # One vote is no reason to wait for traffic that has gone.
+        return rounds.vote(known, Limit(seconds(slo) if slo else None, unnoticed), self._known.time)
+
+    def _coldness(self, step: RouterCounts, share: float) -> float:
+        """How many times more of its prompts the new revision computes, if every added cache miss is its own."""
+        usual = self._known.cache_miss
+        if step.cache_miss is None or not share:
+            return 1 / usual
+        return max(1.0, min(1.0, usual + (step.cache_miss - usual) / share) / usual)
+
+    def _queued(self, worker: int, since: float) -> float:
+        """How many prompts' time a request may have taken. The first pair can get more than its share of prompts."""
+        most = 1.0
+        for at, prompts, full in reversed(self._queues):
+            most = math.inf if full else max(most, prompts.get(worker, 0))
+            if at < since or full:
+                break
+        return most
+
+
+def _share(reading: Reading) -> float:
+    return reading.new.weight / max(1, reading.new.weight + reading.old.weight)
