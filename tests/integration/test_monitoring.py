@@ -126,7 +126,7 @@ def prometheus(chart, ns, sandbox, tmp_path):
 def test_every_panel_has_data_and_every_alert_reads_real_metrics(chart, ns, sandbox, prometheus):
     spec = {"model": {"name": "org/model"}, "engine": {"name": "mocker"}, "router": {"replicas": 1}}
     pool = {"autoscaling": {"maxReplicas": 1}}
-    spec |= {"gpu": {"type": "h200"}, "prefill": pool, "decode": pool}
+    spec |= {"gpu": {"type": "h200"}, "prefill": pool, "decode": pool, "slo": {"ttft": "1m", "itl": "10s"}}
     head = {"apiVersion": keys.API_VERSION, "kind": keys.KIND}
     ns.apply(head | {"metadata": {"name": "chat"}, "spec": spec})
     refused = spec | {"decode": {"podTemplate": {"spec": {"noSuchField": 1}}}}

@@ -30,6 +30,8 @@ data:
       return health("Degraded", "Stalled")
     elseif obj.spec.suspend then
       return health(is("Reconciling", "True") and "Progressing" or "Suspended", "Ready")
+    elseif (conditions.Ready or {}).reason == "AwaitingPromotion" then
+      return health("Suspended", "Ready")
     elseif not is("Ready", "True") then
       return health("Progressing", "Ready")
     elseif is("KVTransferHealthy", "False") then

@@ -43,7 +43,11 @@ class TrafficWatch:
         attempt = Attempt(record.revision, record.attempt)
         if before is None or before.attempt != attempt:
             self._tally, self.results = Tally(record.traffic), {}
-        phase: Phase = "Live" if hold.began(record) else "Joining" if record.canary_passed_time else "Hidden"
+        phase: Phase = "Joining" if record.admitted_time else "Hidden"
+        # A revision that drops out of routing, as when live requests crash it, is still answerable for the errors.
+        was_live = record.traffic.due if record.traffic else 0
+        if record.admitted_time and (snapshot.routers_of(record.revision) or was_live):
+            phase = "Live"
         new = [] if phase == "Hidden" else [record.revision]
         old = [name for name in snapshot.revisions if new and name not in new and snapshot.routers_of(name)]
         sides = ([pod for name in side for pod in workers(name) if pod.serves] for side in (new, old))

@@ -38,7 +38,7 @@ def full_size(state: RolloutInput, name: str) -> dict[str, int]:
 
 
 def grow_stable(state: RolloutInput, limits: Counts) -> Counts:
-    """Until the goal has answered its probe and its first live requests, growth lands on the last good revision, if that is running."""
+    """Until the goal has had its first live requests, growth lands on the last good revision, if that is running."""
     running = {name: counts for name, counts in limits.items() if all(counts.values())}
     if state.stable not in running:
         return limits

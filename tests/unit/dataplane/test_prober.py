@@ -76,7 +76,7 @@ async def test_one_error_does_not_fail_a_canary(scene):
 
     scene.answer = answer
     decisions = await scene.verdict()
-    assert not blips and decisions.stalled is None and decisions.stable == scene.cluster.requested
+    assert not blips and decisions.stalled is None and decisions.rollout.admitted_time
 
 
 async def test_a_router_is_forgiven_two_silences_and_no_more(scene):

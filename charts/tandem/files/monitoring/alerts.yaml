@@ -44,6 +44,13 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.deployment }} fails to move KV from prefill to decode"
           description: The KVTransferHealthy condition names the worker, and says what to check.
+      - alert: TandemSLOMissed
+        expr: max by (namespace, deployment) (tandem_deployment_condition{condition="SLOMet"}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.deployment }} is slower than its SLO"
+          description: "`tandem status {{ $labels.deployment }} -n {{ $labels.namespace }}` says why, under SLOMet."
       - alert: TandemPoolShort
         expr: |
           max by (namespace, deployment, role) (tandem_pool_ready_replicas)
@@ -79,6 +86,28 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.deployment }} fails {{ $value | humanizePercentage }} of its requests"
           description: Clients' own mistakes and cancellations are not counted. Read the routers' and workers' logs.
+      - alert: TandemFirstTokenSlow
+        expr: |
+          histogram_quantile(0.9, sum by (namespace, deployment, le) (
+            rate(dynamo_frontend_time_to_first_token_seconds_bucket{role="router"}[5m])
+          ))
+          > max by (namespace, deployment) (tandem_slo_seconds{latency="ttft"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.deployment }} is over spec.slo.ttft for a tenth of its requests"
+          description: "The 90th percentile is about {{ $value | humanizeDuration }}."
+      - alert: TandemTokensSlow
+        expr: |
+          histogram_quantile(0.9, sum by (namespace, deployment, le) (
+            rate(dynamo_frontend_inter_token_latency_seconds_bucket{role="router"}[5m])
+          ))
+          > max by (namespace, deployment) (tandem_slo_seconds{latency="itl"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.deployment }} is over spec.slo.itl for a tenth of its tokens"
+          description: "The 90th percentile is about {{ $value | humanizeDuration }}."
       - alert: TandemKVCacheFull
         expr: |
           (

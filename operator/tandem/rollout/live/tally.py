@@ -22,7 +22,7 @@ from tandem.rollout.live.readings import (
 )
 
 Phase = Literal["Hidden", "Joining", "Live"]
-"""Whether the routers send requests to the new revision: none of them, perhaps some, or all."""
+"""Whether the routers send requests to the new revision: not yet, any moment now, or they have begun."""
 _Counts = TypeVar("_Counts", Outcomes, Replies, Split)
 
 QUIET = 30.0
