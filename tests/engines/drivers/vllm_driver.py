@@ -2,6 +2,7 @@
 
 # ruff: noqa: E402
 import argparse
+import asyncio
 import typing
 from types import SimpleNamespace
 from unittest import mock
@@ -102,4 +103,34 @@ def vocabulary():
     }
 
 
-serving.serve(parse, build, vocabulary)
+def loop(script):
+    """Dynamo's own handler under the loop guard's code, in front of an engine that repeats one token."""
+    from dynamo.vllm import handlers, publisher
+    from prometheus_client import generate_latest
+    from vllm.outputs import CompletionOutput, RequestOutput
+
+    seen = {"released": False}
+
+    async def generate(*_, **__):
+        try:
+            for _ in range(1000):
+                yield RequestOutput("id", None, [1], None, [CompletionOutput(0, "", [7], None, None)], False)
+        except GeneratorExit:  # On which vLLM aborts the request.
+            seen["released"] = True
+            raise
+
+    async def read():
+        handler = object.__new__(handlers.DecodeWorkerHandler)
+        handler.engine_client = SimpleNamespace(generate=generate, tokenizer=mock.Mock(decode=lambda *_, **__: " the"))
+        sampling = handlers.build_sampling_params({"stop_conditions": {"max_tokens": 1000}}, {})
+        chunks = [chunk async for chunk in handler.generate_tokens(None, sampling, "id")]
+        await asyncio.sleep(0.01)
+        return seen | {"tokens": len(chunks), "last": chunks[-1]}
+
+    guard = {"__name__": "loop_guard"}
+    exec(script, guard)
+    guard["install"](64)
+    return asyncio.run(read()) | {"metrics": generate_latest(publisher.DYNAMO_COMPONENT_REGISTRY).decode()}
+
+
+serving.serve(parse, build, vocabulary, loop)
