@@ -89,7 +89,9 @@ def _row(ns: Namespace, claim: Path, change: Change) -> str:
         ns.patch("idep", "chat", {"metadata": undone, "spec": _folder("original") | _flags() | _limit(None)})
         wait_until(lambda: "rollout" not in status(ns), "the failed rollout to be forgotten")
     found = outcome.fidelity
-    figures = [str(found.get(name, "")) for name in ("divergence", "noiseFloor", "limit", "topTokenAgreement", "tokens")]
+    figures = [
+        str(found.get(name, "")) for name in ("divergence", "noiseFloor", "limit", "topTokenAgreement", "tokens")
+    ]
     served = f"{outcome.served_by_new} of {outcome.live}"
     return f"| {' | '.join([change.title, *figures, 'promoted' if outcome.promoted else 'rolled back', served])} |"
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, WithJsonSchema
 
 from tandem.api.base import Stored
+from tandem.api.fidelity import FidelityStatus
 from tandem.api.revision import Layout
 from tandem.api.traffic import LiveTraffic
 
@@ -158,6 +159,8 @@ class Status(Stored):
     """What may not work as meant."""
     rollout: RolloutStatus | None = None
     """The rollout under way, or the one that failed."""
+    fidelity: FidelityStatus | None = None
+    """How far the answers of the last canary were from those of the revision before it."""
     sleep: Literal["Falling", "Asleep", "Waking"] | None = None
     """Absent while awake."""
     group_restarts: dict[str, GroupRestarts] = Field(default_factory=dict)

@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tandem.api import keys
+from tandem.api.fidelity import Fidelity
 from tandem.api.revision import Revision
 from tandem.api.status import Failure
+from tandem.controller import fidelity
 from tandem.dataplane import canary, routing
 from tandem.dataplane.collector import Worker
 from tandem.dataplane.http import Http
@@ -46,6 +48,8 @@ class CanaryTarget:
     namespace: str
     decode: Sequence[Worker]
     baseline: Baseline | None
+    stable: Revision
+    fidelity: Fidelity
 
 
 def _namespace(snapshot: Snapshot, revision: str) -> str:
@@ -58,20 +62,31 @@ def _router(snapshot: Snapshot, role: str, revision: str) -> str | None:
 
 def _target(snapshot: Snapshot, name: str, stable: str, decode: Sequence[Worker]) -> CanaryTarget | None:
     router, baseline = _router(snapshot, keys.CANARY, name), None
+    settings = snapshot.spec.rollout.canary.fidelity
     if router is None:
         return None
     if admission.wants_baseline(snapshot, stable):
         if (old := _router(snapshot, keys.BASELINE, stable)) is None:
             return None
         baseline = Baseline(snapshot.revisions[stable], old, _namespace(snapshot, stable))
-    return CanaryTarget(snapshot.revisions[name], router, _namespace(snapshot, name), decode, baseline)
+    elif settings.max_divergence is not None and _starting(snapshot, stable):
+        return None
+    new, last_good = snapshot.revisions[name], snapshot.revisions[stable]
+    return CanaryTarget(new, router, _namespace(snapshot, name), decode, baseline, last_good, settings)
+
+
+def _starting(snapshot: Snapshot, revision: str) -> bool:
+    """It does not serve, but nothing says that it will not, as when a deployment wakes into a rollout."""
+    pools = [snapshot.members[revision, role].pods for role in snapshot.revisions[revision].templates]
+    hopeful = all(any(not (pod.terminating or pod.diagnosis or pod.restarts) for pod in pods) for pods in pools)
+    return hopeful and not snapshot.can_serve(revision)
 
 
 class CanaryRun:
     """`follow` takes each pass's view. `probe` and `await_routers` are repeated while `probing` and `preparing`."""
 
-    def __init__(self, http: Http, wake: Callable[[], None]) -> None:
-        self._http, self._wake = http, wake
+    def __init__(self, http: Http, wake: Callable[[], None], config_map: fidelity.ReadConfigMap) -> None:
+        self._http, self._wake, self._config_map = http, wake, config_map
         self.key: Attempt | None = None
         self.result: CanaryResult | None = None
         self.prepared = False
@@ -149,7 +164,13 @@ class CanaryRun:
             await asyncio.sleep(_PAUSE)
         if not verdict.passed:
             return CanaryResult(Failure(reason=verdict.reason, message=verdict.message), verdict.warning)
-        return CanaryResult(warning=verdict.warning)
+        old, new = (
+            fidelity.Side(on.stable, on.baseline.router if on.baseline else None),
+            fidelity.Side(on.revision, on.router),
+        )
+        found = await fidelity.check(self._http, self._config_map, on.fidelity, old, new)
+        failure = Failure(reason="AnswersChanged", message=found.message) if found.result == "Failed" else None
+        return CanaryResult(failure, verdict.warning, found)
 
     async def _all_routers(self, check: Callable[[dict[str, int]], bool]) -> bool:
         asked = (routing.workers(self._http, ip, self._served_name, self._namespace) for ip in self._routers)

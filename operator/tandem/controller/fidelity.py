@@ -27,6 +27,10 @@ class Side:
     """A router that knows only this revision. None if the revision does not serve."""
 
 
+async def no_config_map(_: str) -> None:
+    """For a prober with no cluster behind it."""
+
+
 async def read_prompts(read: ReadConfigMap, settings: Fidelity) -> list[Prompt] | None:
     """The user's prompts, if the spec names any. Raises Refusal."""
     ref, field = settings.prompts_config_map_ref, f"{PATH}.promptsConfigMapRef"

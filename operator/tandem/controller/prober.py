@@ -14,6 +14,7 @@ from tandem.autoscaling.policy import PoolState, Recommendation, Scaler
 from tandem.autoscaling.signals import PERIOD, Sample
 from tandem.controller import traffic_watch
 from tandem.controller.canary_run import CanaryRun
+from tandem.controller.fidelity import ReadConfigMap, no_config_map
 from tandem.dataplane import demand, routing
 from tandem.dataplane.collector import Collector, Targets, Worker
 from tandem.dataplane.dcgm import GpuSource
@@ -55,7 +56,14 @@ def _workers(snapshot: Snapshot, revision: str | None = None) -> list[Worker]:
 
 
 class Prober:
-    def __init__(self, http: Http, gpus: GpuSource, clock: Callable[[], float], wake: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        http: Http,
+        gpus: GpuSource,
+        clock: Callable[[], float],
+        wake: Callable[[], None],
+        config_map: ReadConfigMap = no_config_map,
+    ) -> None:
         self._http, self._clock, self._wake = http, clock, wake
         self._collector, self._scaler, self._transfers = Collector(http, gpus), Scaler(), TransferWatch(http)
         self._loops: dict[str, asyncio.Task[None]] = {}
@@ -78,7 +86,7 @@ class Prober:
         self._spec: Spec | None = None
         self._idle_timeout: float | None = None
         self._activators: list[str] = []
-        self._canary = CanaryRun(http, wake)
+        self._canary = CanaryRun(http, wake, config_map)
 
     def results(self) -> ProbeResults:
         pools, canary = self.sample.pools if self.sample else {}, self._canary

@@ -215,7 +215,13 @@ class Reconciler:
     def _remember(self, key: Key, uid: str) -> _DeploymentState:
         if key not in self._states or self._states[key].uid != uid:
             self._forget(key)
-            prober = Prober(self._http, self._gpus, self._clock, lambda: self._cluster.enqueue(key))
+            prober = Prober(
+                self._http,
+                self._gpus,
+                self._clock,
+                lambda: self._cluster.enqueue(key),
+                lambda name: self._cluster.get("v1", "ConfigMap", key[0], name),
+            )
             self._states[key] = _DeploymentState(uid, prober)
         return self._states[key]
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from tandem.api import keys
+from tandem.api.fidelity import FidelityStatus
 from tandem.api.problems import Refusal
 from tandem.api.resource import InferenceDeployment, Metadata
 from tandem.api.revision import Revision
@@ -37,6 +38,7 @@ class Attempt(NamedTuple):
 class CanaryResult:
     failure: Failure | None = None
     warning: str | None = None
+    fidelity: FidelityStatus | None = None
 
 
 @dataclass(frozen=True)

@@ -251,6 +251,7 @@ def _resolved(snapshot: Snapshot, update: str) -> ResolvedStatus:
 def build_status(snapshot: Snapshot, decisions: Decisions, router_stamp: str, refusals: Sequence[Refusal]) -> Status:
     generation = snapshot.owner.generation
     states = _states(snapshot, decisions, router_stamp, refusals)
+    measured = (result.fidelity for result in snapshot.probes.canaries.values() if result.fidelity)
     return Status(
         observed_generation=generation,
         conditions=[
@@ -263,6 +264,7 @@ def build_status(snapshot: Snapshot, decisions: Decisions, router_stamp: str, re
         pools=dict(decisions.pools),
         warnings=list(_warnings(snapshot, decisions)),
         rollout=decisions.rollout,
+        fidelity=next(measured, snapshot.status.fidelity),
         sleep=decisions.sleep.phase,
         group_restarts=dict(decisions.group_restarts),
     )

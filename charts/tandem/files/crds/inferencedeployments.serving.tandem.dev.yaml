@@ -1169,6 +1169,47 @@ spec:
                 - revision
                 type: object
                 description: The rollout under way, or the one that failed.
+              fidelity:
+                properties:
+                  revision:
+                    description: The revision that was measured.
+                    type: string
+                  comparedWith:
+                    description: The revision that served at the time.
+                    type: string
+                  result:
+                    description: '`NotGated`: measured, with no limit to hold it to.'
+                    enum:
+                    - Passed
+                    - Failed
+                    - NotGated
+                    - NotMeasured
+                    type: string
+                  message:
+                    description: The outcome in words.
+                    type: string
+                  divergence:
+                    type: number
+                    description: Mean KL divergence of the next token, in nats.
+                  noiseFloor:
+                    type: number
+                    description: The same for the old revision against itself.
+                  limit:
+                    type: number
+                    description: The most divergence that passes.
+                  topTokenAgreement:
+                    type: number
+                    description: The share of positions, from 0 to 1, where both chose the same token.
+                  tokens:
+                    type: integer
+                    description: How many positions were compared.
+                required:
+                - revision
+                - comparedWith
+                - result
+                - message
+                type: object
+                description: How far the answers of the last canary were from those of the revision before it.
               sleep:
                 enum:
                 - Falling
