@@ -22,7 +22,8 @@ async def test_a_limit_that_cannot_be_checked_fails_the_canary(scene):  # noqa: 
 
 def test_an_old_revision_that_is_still_starting_is_worth_waiting_for():
     cluster, seen = VirtualCluster(), set()
-    while not cluster.whole():
+    for _ in range(100):
+        cluster.reconcile()
         cluster.tick()
         if cluster.running:
             seen.add(canary_run._starting(cluster.snapshot(), cluster.requested))
