@@ -61,8 +61,8 @@ def test_the_workers_accounts_may_discover_and_nothing_else(ns):
     for account in ("mine", names.account("chat")):
         # The authorizer reads bindings from a cache.
         wait_until(lambda account=account: may(account, "create", "dynamoworkermetadatas.nvidia.com"), "the binding")
-        assert may(account, "watch", "endpointslices")
-        assert not may(account, "get", "secrets") and not may(account, "list", "pods")
+        assert may(account, "watch", "endpointslices") and may(account, "watch", "pods")
+        assert not may(account, "get", "secrets") and not may(account, "patch", "pods")
 
 
 def test_a_missing_account_stalls_until_it_is_made(ns):

@@ -31,7 +31,6 @@ PREFILL = "prefill"
 DECODE = "decode"
 ROUTER = "router"
 CANARY = "canary"
-BASELINE = "baseline"
 ACTIVATOR = "activator"
 DOWNLOAD = "download"
 

@@ -56,17 +56,17 @@ def _namespace(snapshot: Snapshot, revision: str) -> str:
     return f"{names.dynamo_namespace(snapshot.owner.name)}-{revision}"
 
 
-def _router(snapshot: Snapshot, role: str, revision: str) -> str | None:
-    return next((pod.ip for pod in snapshot.ready_pods(role) if pod.revision == revision), None)
+def _router(snapshot: Snapshot, revision: str) -> str | None:
+    return next((pod.ip for pod in snapshot.ready_pods(keys.CANARY) if pod.revision == revision), None)
 
 
 def _target(snapshot: Snapshot, name: str, stable: str, decode: Sequence[Worker]) -> CanaryTarget | None:
-    router, baseline = _router(snapshot, keys.CANARY, name), None
+    router, baseline = _router(snapshot, name), None
     settings = snapshot.spec.rollout.canary.fidelity
     if router is None:
         return None
     if admission.wants_baseline(snapshot, stable):
-        if (old := _router(snapshot, keys.BASELINE, stable)) is None:
+        if (old := _router(snapshot, stable)) is None:
             return None
         baseline = Baseline(snapshot.revisions[stable], old, _namespace(snapshot, stable))
     elif settings.max_divergence is not None and _starting(snapshot, stable):

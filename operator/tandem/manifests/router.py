@@ -103,6 +103,8 @@ def build_deployment(owner: Metadata, spec: Spec, image: str, replicas: int) -> 
     pod = _pod(owner, spec.router, image, keys.ROUTER)
     pod["metadata"]["labels"][keys.DISCOVERABLE_LABEL] = "true"
     container = pod["spec"]["containers"][0]
+    handover = scripts.command("router_handover", keys.HTTP_PORT, "-m", "dynamo.frontend")
+    container["command"] = scripts.command("router_launch", *handover[1:])
     container["env"] += [
         env("DYN_NAMESPACE_PREFIX", names.dynamo_namespace(owner.name)),
         env("DYN_NAMESPACE_PREFIX_STRICT", "true"),
@@ -118,9 +120,9 @@ def build_deployment(owner: Metadata, spec: Spec, image: str, replicas: int) -> 
         "timeoutSeconds": _START_SECONDS + 30,
         "failureThreshold": 3,
     }
-    # Waiting here for the requests to end would not do: kept-alive connections bring new ones until SIGTERM.
     container["lifecycle"] = {"preStop": {"sleep": {"seconds": _LEAVE_SECONDS}}}
-    pod["spec"]["terminationGracePeriodSeconds"] = _LEAVE_SECONDS + ceil(seconds(spec.drain_timeout))
+    # A kept-alive connection finishes its request, and then has one more, whose reply tells it to close.
+    pod["spec"]["terminationGracePeriodSeconds"] = _LEAVE_SECONDS + 2 * ceil(seconds(spec.drain_timeout))
     pod["spec"]["topologySpreadConstraints"] = [
         {
             "maxSkew": 1,
@@ -132,9 +134,9 @@ def build_deployment(owner: Metadata, spec: Spec, image: str, replicas: int) -> 
     return _deployment(owner, spec.router, keys.ROUTER, replicas, pod)
 
 
-def _probe_pod(owner: Metadata, spec: Spec, revision: Revision, role: str) -> Json:
+def _probe_pod(owner: Metadata, spec: Spec, revision: Revision) -> Json:
     """A router outside the Service that sees one revision only, as the others cannot pin a request to one."""
-    pod = _pod(owner, spec.router, revision.resolved.router_image, role)
+    pod = _pod(owner, spec.router, revision.resolved.router_image, keys.CANARY)
     pod["metadata"]["labels"][keys.REVISION_LABEL] = revision.name
     namespace = f"{names.dynamo_namespace(owner.name)}-{revision.name}"
     pod["spec"]["containers"][0]["env"].append(env("DYN_NAMESPACE", namespace))
@@ -144,7 +146,7 @@ def _probe_pod(owner: Metadata, spec: Spec, revision: Revision, role: str) -> Js
 
 def build_canary_deployment(owner: Metadata, spec: Spec, revision: Revision, *, placeholder: bool) -> Json:
     """The way to a new revision while the live routers cannot see it."""
-    pod = _probe_pod(owner, spec, revision, keys.CANARY)
+    pod = _probe_pod(owner, spec, revision)
     container = pod["spec"]["containers"][0]
     if workloads.can_hide(revision):
         # The name `main` would stand for the whole pod, whose registration is the placeholder's.
@@ -157,4 +159,8 @@ def build_canary_deployment(owner: Metadata, spec: Spec, revision: Revision, *, 
 
 def build_baseline_deployment(owner: Metadata, spec: Spec, revision: Revision) -> Json:
     """The way to the last good revision alone, with which the new one's answers are compared."""
-    return _deployment(owner, spec.router, keys.BASELINE, 1, _probe_pod(owner, spec, revision, keys.BASELINE))
+    # It has the canary's role, for which users' NetworkPolicies already let the operator in.
+    body = _deployment(owner, spec.router, keys.CANARY, 1, _probe_pod(owner, spec, revision))
+    body["metadata"]["name"] = names.pool(owner.name, "baseline", revision.name)
+    body["spec"]["selector"]["matchLabels"] = common.selector(owner, keys.CANARY, revision.name)
+    return body

@@ -99,6 +99,7 @@ def customise(line: CommandLine, generated: Json, report: Report) -> Json:
     for owner, layer in layers.items():
         before, pod = pod, merge_pod(pod, layer, f"{owner}.podTemplate")
         checks.check_pod(line, generated, before, pod, f"{owner}.podTemplate", report)
+        _keep_discoverable(pod, f"{owner}.podTemplate", report)
     body = pod["spec"]
     resources = checks.main_container(pod).get("resources", {})
     for name, default in checks.main_container(generated)["resources"]["requests"].items():
@@ -116,6 +117,18 @@ def customise(line: CommandLine, generated: Json, report: Report) -> Json:
         body.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
     defaults.apply(line.worker, pod, report)
     return pod
+
+
+def _keep_discoverable(pod: Json, path: str, report: Report) -> None:
+    """Release 0.1.0 let a template set these, so they are put back rather than refused."""
+    labels, main = pod["metadata"]["labels"], checks.main_container(pod)
+    if labels.get(keys.DYNAMO_DISCOVERY_LABEL) != "true":
+        labels[keys.DYNAMO_DISCOVERY_LABEL] = "true"
+        report.warn(path, f"the label {keys.DYNAMO_DISCOVERY_LABEL} stays true, as the routers find workers by it")
+    for variable in common.container_discovery_env():
+        if variable not in main.get("env", ()):
+            main["env"] = [*(each for each in main.get("env", ()) if each["name"] != variable["name"]), variable]
+            report.warn(path, f"{variable['name']} stays {variable['value']}, as the routers find workers by it")
 
 
 def _takes_gpus(worker: Worker) -> bool:

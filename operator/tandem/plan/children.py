@@ -24,7 +24,7 @@ from tandem.plan import admission, multinode
 from tandem.plan.admission import Visibility
 from tandem.plan.decisions import Decisions
 from tandem.plan.diagnosis import is_stuck
-from tandem.plan.observed import Job, PoolScale, StoredRevision
+from tandem.plan.observed import Job, PoolScale, StoredRevision, Workload
 from tandem.plan.revision_state import eligible_nodes
 from tandem.plan.snapshot import Snapshot
 
@@ -127,8 +127,9 @@ def _routers(snapshot: Snapshot, decisions: Decisions, update: str, wanted: Desi
             wanted.objects.append(activator.build_deployment(owner, spec, served, snapshot.site))
     except Refusal as refusal:
         wanted.refusals.append(refusal)
-        probes = (keys.CANARY, keys.BASELINE) if decisions.probing else ()
-        wanted.keep.update(names.part(owner.name, role) for role in (keys.ROUTER, keys.ACTIVATOR, *probes))
+        wanted.keep.update(names.part(owner.name, role) for role in (keys.ROUTER, keys.ACTIVATOR))
+        if decisions.probing:
+            wanted.keep.update(workload.name for workload in snapshot.all(Workload, keys.CANARY))
 
 
 def desired_children(snapshot: Snapshot, decisions: Decisions) -> DesiredChildren:

@@ -131,7 +131,6 @@ def check_deadline(
         or diagnose_revision(snapshot, rollout.revision, group_restarts)
         or diagnose_component(snapshot, keys.ROUTER)
         or diagnose_component(snapshot, keys.CANARY)
-        or diagnose_component(snapshot, keys.BASELINE)
         or diagnose_routing(snapshot, rollout.revision)
     )
     why = cause.message if cause else "the new pods did not become ready and routable. See their logs, or allow longer"

@@ -36,7 +36,7 @@ def _stalled(snapshot: Snapshot, decisions: Decisions, refusals: Sequence[Refusa
         return Failure(reason=refusal.reason, message=str(refusal))
     if decisions.stalled:
         return decisions.stalled
-    parts = (keys.ROUTER, keys.ACTIVATOR, keys.CANARY, keys.BASELINE, keys.DOWNLOAD)
+    parts = (keys.ROUTER, keys.ACTIVATOR, keys.CANARY, keys.DOWNLOAD)
     found = [diagnose_component(snapshot, role) for role in parts]
     if decisions.goal:
         # Beside ready replicas, a pod in trouble costs capacity and no more.

@@ -139,3 +139,36 @@ async def test_expiring_kv_is_reported_and_neither_it_nor_an_aggregated_revision
     cluster.transfer = scene.prober.results().transfer
     assert cluster.ready().status.current_revision == cluster.requested
     assert cluster.condition("KVTransferHealthy").reason == "KVExpiring"
+
+
+async def test_a_worker_that_crashes_under_the_probe_fails_it_and_one_that_is_evicted_does_not(scene):
+    cluster, asked = scene.cluster, asyncio.Event()
+
+    async def never(request):
+        asked.set()
+        await asyncio.Event().wait()
+
+    async def follow():
+        snapshot = await scene.look()
+        scene.prober.follow(snapshot, decide(snapshot), cluster.status)
+        return decide(await scene.look())
+
+    async def under_probe():
+        asked.clear()
+        while cluster.requested not in cluster.whole():
+            cluster.tick()
+        await follow()
+        await asyncio.wait_for(asked.wait(), 30)
+        return cluster.pods("decode", cluster.requested)[0].name
+
+    scene.answer = never
+    cluster.edit(engine={"image": "v2"})
+    cluster.reconcile()
+    scene.routes.add(cluster.requested)
+    cluster.delete_pod(await under_probe())
+    assert (await follow()).stalled is None
+
+    cluster.crash_pod(pod := await under_probe())
+    stalled = (await follow()).stalled
+    assert stalled.reason == "CanaryFailed" and f"{pod} crashed under the probe" in stalled.message
+    assert "out of memory" in stalled.message

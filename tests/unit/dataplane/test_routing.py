@@ -5,7 +5,7 @@ from aiohttp import web
 
 from tandem.dataplane.demand import held
 from tandem.dataplane.http import MAX_BODY, url
-from tandem.dataplane.routing import routable
+from tandem.dataplane.routing import routable, workers
 from tests.unit.dataplane.pods import address, drop
 
 
@@ -58,3 +58,11 @@ async def test_neither_redirects_nor_proxies_are_followed(pods, http, monkeypatc
 def test_an_ipv6_pod_address_is_bracketed():
     made = url("fd00::7", 9090, "/metrics")
     assert (str(made), made.host, made.port) == ("http://[fd00::7]:9090/metrics", "fd00::7", 9090)
+
+
+async def test_workers_are_counted_by_type_also_in_a_namespace_that_is_not_ready(pods, http):
+    types = {"decode": {"workers": 2}, "encode": {"workers": 0}, "garbled": 3}
+    router = await pods.start(8000, readiness("qwen", {"q-new": {"ready": False, "worker_types": types}}, status=503))
+    assert await workers(http, router.ip, "qwen", "q-new") == {"decode": 2, "encode": 0}
+    assert await workers(http, router.ip, "qwen", "q-old") == {}
+    assert await workers(http, (await pods.start(8000, drop)).ip, "qwen", "q-new") is None
