@@ -5,7 +5,7 @@ from tandem.api.base import Json
 from tandem.api.roles import ROLES
 from tandem.manifests.common import dynamo_env, env, field_env
 from tests.e2e.cluster import Namespace, is_ready, wait
-from tests.e2e.model import SLOW_TOKENS, worker_pod
+from tests.e2e.model import worker_pod
 from tests.e2e.traffic import ask
 
 _LABEL = "e2e.tandem.dev/plain"
@@ -16,10 +16,10 @@ class Plain:
 
     name = "plain"
 
-    def __init__(self, namespace: Namespace, migration_limit: int) -> None:
+    def __init__(self, namespace: Namespace, migration_limit: int, engine_flags: list[str]) -> None:
         self.namespace = namespace
         self.url = f"http://{self.name}.{namespace.name}:{keys.HTTP_PORT}"
-        self._migration_limit = migration_limit
+        self._migration_limit, self._engine_flags = migration_limit, engine_flags
 
     def start(self) -> None:
         role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": self.name}
@@ -45,11 +45,11 @@ class Plain:
         self.roll("first")
         wait(lambda: not ask(self.namespace, self.url, self.name).lost, "the plain Deployments to serve")
 
-    def roll(self, version: str = "second") -> None:
+    def roll(self, version: str) -> None:
         labels = {_LABEL: "worker", keys.REVISION_LABEL: version}
         mocker = ["dynamo.mocker", "--model-path", self.namespace.cluster.model_path, "--model-name", self.name]
         for role in ROLES:
-            arguments = [*mocker, *SLOW_TOKENS, "--disaggregation-mode", role]
+            arguments = [*mocker, *self._engine_flags, "--disaggregation-mode", role]
             self.namespace.apply(self._deployment(role, labels, arguments, keys.SYSTEM_PORT))
 
         def rolled() -> bool:
@@ -58,6 +58,11 @@ class Plain:
             return all(map(is_ready, pods)) and len(pods) == 6 and versions.count(version) == 4
 
         wait(rolled, "the rolling update")
+
+    def restart_routers(self) -> None:
+        old = {pod["metadata"]["uid"] for pod in self.namespace.list("pods", f"{_LABEL}={keys.ROUTER}")}
+        self.namespace.kubectl("rollout", "restart", f"deployment/{self.name}-{keys.ROUTER}")
+        wait(lambda: not old & {pod["metadata"]["uid"] for pod in self.namespace.list("pods", _LABEL)}, "new routers")
 
     def delete(self) -> None:
         self.namespace.kubectl("delete", "deployments,services,roles,rolebindings,serviceaccounts", "-l", _LABEL)

@@ -9,7 +9,7 @@ from tandem.api.base import Json
 from tandem.manifests import names
 from tests.e2e.cluster import is_ready, wait
 from tests.e2e.model import Model, worker_pod
-from tests.e2e.nodes.local import GPUS_PER_NODE, NODES
+from tests.e2e.nodes.local import NODES
 from tests.e2e.release import Release
 from tests.e2e.traffic import CLIENT_LABEL
 
@@ -40,12 +40,18 @@ class Faults:
         """Two prefill and two decode workers, which is where every fault starts."""
         self._scale(2)
 
+    def set_gpus(self, per_node: int) -> None:
+        for node in NODES:
+            self.cluster.set_gpus(node.name, per_node)
+
     def rollout(self) -> None:
         self._edit()
         self.model.settle()
 
     def full_cluster(self) -> None:
-        used = self._workers_by_node()
+        workers = self.model.namespace.list("pods", f"{keys.ROLE_LABEL} in ({keys.PREFILL},{keys.DECODE})")
+        used = Counter(pod["spec"]["nodeName"] for pod in workers)
+        before = max(int(node["status"]["capacity"][self.cluster.gpu_resource]) for node in self.cluster.get_nodes())
         for node in NODES:
             self.cluster.set_gpus(node.name, used[node.name])
         self._edit(rollout={"capacityWait": "5s"})
@@ -56,8 +62,7 @@ class Faults:
 
         wait(lacks_gpus, "a new pod to lack GPUs")
         self.model.settle()
-        for node in NODES:
-            self.cluster.set_gpus(node.name, GPUS_PER_NODE)
+        self.set_gpus(before)
 
     def rollback(self) -> None:
         good = self.model.spec["engine"]
@@ -69,6 +74,7 @@ class Faults:
 
     def scale_down(self) -> None:
         self._scale(1)
+        self.prepare()
 
     def router_restart(self) -> None:
         routers = self.model.pods(keys.ROUTER)

@@ -6,12 +6,24 @@ from collections.abc import Sequence
 from tests.e2e.traffic import Stream
 
 Row = tuple[str, Sequence[Stream]]
+_SHAPES = {"long": "Long streams", "short": "Short streams", "unstreamed": "Short, not streamed"}
+
+
+def by_client(rows: Sequence[Row]) -> list[Row]:
+    return [
+        (
+            f"{name}, {'kept-alive' if kept_alive else 'new'} connections",
+            [each for _, streams in rows for each in streams if (each.shape, each.kept_alive) == (shape, kept_alive)],
+        )
+        for shape, name in _SHAPES.items()
+        for kept_alive in (False, True)
+    ]
 
 
 def table(title: str, rows: Sequence[Row], *, total: bool = True) -> str:
     everything = [stream for _, streams in rows for stream in streams]
     lines = [
-        f"| {title} | Streams | Failed | Cut short | Crossed revisions | Longest pause |",
+        f"| {title} | Requests | Failed | Cut short | Crossed revisions | Longest pause |",
         "|---|--:|--:|--:|--:|--:|",
     ]
     for name, streams in [*rows, ("**All**", everything)] if total else rows:

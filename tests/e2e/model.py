@@ -32,7 +32,7 @@ class Model:
         self.spec = spec | {
             "model": {"name": namespace.cluster.model_path, "servedName": name},
             "gpu": spec.get("gpu", {}) | {"resourceName": namespace.cluster.gpu_resource},
-            "engine": spec.get("engine", {}) | {"name": "mocker", "extraArgs": SLOW_TOKENS},
+            "engine": {"extraArgs": SLOW_TOKENS} | spec.get("engine", {}) | {"name": "mocker"},
             "workers": {"podTemplate": {"spec": worker_pod()}},
             "router": spec.get("router", {}) | {"podTemplate": {"spec": {"containers": [SMALL_CONTAINER]}}},
         }

@@ -172,7 +172,7 @@ def test_a_rollout_a_router_restart_and_a_scale_down_lose_no_stream(release, mod
     faults = Faults(release, model)
     faults.prepare()
     first = model.status()["currentRevision"]
-    with Traffic(release.models, model.url, model.name) as traffic:
+    with Traffic(release.models, model.url, model.name, short_clients=4) as traffic:
         faults.rollout()
         faults.router_restart()
         faults.scale_down()

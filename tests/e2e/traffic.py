@@ -1,4 +1,4 @@
-"""Clients in a pod of their own, which stream through a ClusterIP Service and never retry."""
+"""Clients in a pod of their own, which send requests through a ClusterIP Service and never retry."""
 
 import json
 import threading
@@ -18,8 +18,10 @@ CLIENT_LABEL = "e2e.tandem.dev/client"
 
 @dataclass(frozen=True)
 class Stream:
+    shape: str
+    """`long`, `short` or `unstreamed`."""
+    kept_alive: bool
     ended: float
-    seconds: float
     longest_pause: float
     asked: int
     tokens: int
@@ -80,10 +82,10 @@ class Traffic:
             self.namespace.kubectl("delete", "pod", self.pod, "--wait=false", "--grace-period=1")
 
     def count(self) -> int:
-        return len(self._records())
+        return sum(record["count"] for record in self._records())
 
     def errors(self) -> int:
-        return sum(bool(record["error"]) for record in self._records())
+        return sum(record["count"] for record in self._records() if record["error"])
 
     def wait_for(self, streams: int, timeout: float = 150) -> None:
         wait(lambda: self.count() >= streams, f"{streams} streams to end", timeout)
@@ -94,7 +96,8 @@ class Traffic:
         wait(lambda: self._phase() == "Succeeded", "the last streams to end")
         for record in self._records():
             revisions = tuple(self._revisions.get(str(worker)) for worker in record.pop("workers") if worker)
-            self.streams.append(Stream(**record, revisions=revisions))
+            count = record.pop("count")
+            self.streams += [Stream(**record, revisions=revisions)] * count
 
     def _phase(self) -> str:
         phase = self.namespace.get("pod", self.pod)["status"]["phase"]

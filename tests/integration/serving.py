@@ -5,6 +5,8 @@ import threading
 import time
 from contextlib import contextmanager
 
+import aiohttp
+
 from tandem.api import keys
 from tandem.sandbox.chat import achat
 from tandem.sandbox.waiting import wait_until
@@ -55,15 +57,16 @@ def reasons(ns):
 
 
 @contextmanager
-def load(url, clients=2, tokens=40, prompt=lambda number: "Hello", limit=300, model=MODEL):
+def load(url, clients=2, tokens=40, prompt=lambda number: "Hello", limit=300, model=MODEL, keep_alive=False):
     """Streams back to back for as long as the block runs. Every stream must be whole."""
     replies, done, deadline = [], threading.Event(), time.monotonic() + limit
 
     async def client():
-        while not done.is_set() and time.monotonic() < deadline:
-            replies.append(await achat(url, model, prompt(time.monotonic_ns()), tokens))
-            if not replies[-1].ok:
-                await asyncio.sleep(0.2)
+        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=not keep_alive)) as session:
+            while not done.is_set() and time.monotonic() < deadline:
+                replies.append(await achat(url, model, prompt(time.monotonic_ns()), tokens, session=session))
+                if not replies[-1].ok:
+                    await asyncio.sleep(0.2)
 
     async def crowd():
         await asyncio.gather(*(client() for _ in range(clients)))

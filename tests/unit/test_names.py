@@ -16,9 +16,10 @@ accepted = st.from_regex(SUBDOMAIN, fullmatch=True).filter(lambda name: len(name
 def by_kind(name):
     pools = [(role, REVISION) for role in ("prefill", "decode")]
     return {
-        "Service": {names.service(name), names.discovery_service(name), names.members_service(name)},
+        "Service": {names.service(name), names.discovery_service(name), names.members_service(name)}
+        | {names.revision_service(name, shown) for shown in (REVISION, "canary")},
         "Deployment": {names.part(name, role) for role in ("router", "canary", "activator")}
-        | {names.pool(name, *pool) for pool in pools},
+        | {names.pool(name, *pool) for pool in (*pools, ("baseline", REVISION))},
         "StatefulSet": {names.group(name, *pool, index) for pool in pools for index in (0, 4095)},
         "Job": {names.pool(name, "download", REVISION)},
         "ServiceAccount": {names.account(name)},

@@ -61,9 +61,10 @@ def wanted(
     if revision == stable or (stable is None and revision == snapshot.update):
         return Visibility.SHOWN
     if stable and record and record.revision == revision:
-        if not record.failure:
-            # A revert may find the revision still serving, and takes no capacity away.
-            return Visibility.SHOWN if record.canary_passed_time or now is Visibility.SHOWN else Visibility.HIDDEN
+        # A revert may find the revision still serving, and takes no capacity away.
+        serving = now is Visibility.SHOWN and snapshot.can_serve(revision)
+        if not record.failure and (record.canary_passed_time or serving):
+            return Visibility.SHOWN
         if now is Visibility.SHOWN and not _still_needed(snapshot, stable, record, targets):
             now = Visibility.WITHDRAWN
     paired = keys.PREFILL in snapshot.revisions[revision].templates

@@ -263,7 +263,7 @@ def revisions(ns, name):
     return {pod["metadata"]["labels"][keys.REVISION_LABEL] for pod in workers(ns, name)}
 
 
-def test_its_revisions_scale_are_rolled_back_to_and_are_rolled_out_from(ns, upgrade):
+def test_its_revisions_scale_are_rolled_back_to_and_are_rolled_out_from_and_to(ns, upgrade):
     released = {name: upgrade.before.statuses[name]["currentRevision"] for name in ("chat", "wide")}
     first = uids(workers(ns)) | uids(workers(ns, "wide"))
     with load(ns.service_url("chat"), clients=3, tokens=120), load(ns.service_url("wide"), clients=1):
@@ -287,6 +287,10 @@ def test_its_revisions_scale_are_rolled_back_to_and_are_rolled_out_from(ns, upgr
         wait_until(lambda: all(revisions(ns, name) == {current[name]} for name in current), "the old workers to go")
     # The edit was not about images, so the operator's new defaults are not taken.
     assert lost(upgrade.before.statuses["chat"]["resolved"], status(ns)["resolved"]) == []
+
+    edit(ns, decode={"extraArgs": None})
+    assert ns.wait_for("chat")["status"]["currentRevision"] == released["chat"]
+    assert chat(ns.service_url("chat"), MODEL).ok
 
 
 def test_the_upgraded_crd_takes_its_examples_whole(ns, upgrade, examples):

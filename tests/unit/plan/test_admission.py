@@ -65,7 +65,7 @@ def test_a_pair_that_is_superseded_under_its_probe_never_gets_a_request():
     while skipped not in cluster.whole():
         cluster.tick()
     cluster.edit(engine={"image": "v3"})
-    cluster.ready()
+    cluster.ready().run(10)
     assert skipped not in seen and cluster.routable() == {cluster.requested}
     assert {service.revision for service in cluster.kinds("Service")} == {"", cluster.requested}
 
@@ -112,6 +112,20 @@ def test_a_revert_to_a_revision_that_still_serves_does_not_hide_it():
     cluster.edit(engine={"image": "v2"})
     cluster.ready()
     assert lapses and not any(lapses)
+
+
+def test_a_revert_to_a_revision_whose_last_pods_are_leaving_is_probed_like_any_other():
+    cluster = VirtualCluster(**PAIRS, drain=300).ready()
+    first = cluster.requested
+    cluster.edit(engine={"image": "v2"})
+    cluster.until(lambda: cluster.status.current_revision != first)
+    assert any(run.pod.revision == first for run in cluster.running.values())
+    cluster.edit(engine={"image": None})
+    cluster.reconcile()
+    while first not in cluster.whole():
+        cluster.tick()
+    assert first not in cluster.shown()
+    assert cluster.ready().routable() == {first}
 
 
 def test_a_released_revision_serves_as_it_is_and_is_rolled_from_and_back_to(monkeypatch):

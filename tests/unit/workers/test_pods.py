@@ -295,3 +295,12 @@ def test_a_template_that_agrees_with_the_spec_passes_in_silence(template):
 def test_a_template_that_takes_away_the_token_or_the_readiness_probe_draws_a_warning():
     assert warned(frozen(workers={"podTemplate": {"spec": {"automountServiceAccountToken": False}}}), "its token")
     assert warned(frozen(workers=on_main(readinessProbe=None)), "still counts as ready")
+
+
+def test_a_template_that_would_hide_a_worker_from_the_routers_is_overruled_with_a_warning():
+    template = with_env("CONTAINER_NAME", "mine")["podTemplate"]
+    template["metadata"] = {"labels": {keys.DYNAMO_DISCOVERY_LABEL: "false"}}
+    revision = frozen(workers={"podTemplate": template})
+    assert env(revision)["CONTAINER_NAME"] == "main" and warned(revision, "CONTAINER_NAME stays main")
+    assert revision.templates["decode"]["metadata"]["labels"][keys.DYNAMO_DISCOVERY_LABEL] == "true"
+    assert not warned(frozen(), "routers find workers")
