@@ -24,6 +24,7 @@ PROMPTS = (
     "Repeat this three times: the quick brown fox jumps over the lazy dog.",
     "A ferry leaves the harbour at nine and returns at five. " * 20 + "When does the ferry leave?",
 )
+_HTTP = httpx.Client(trust_env=False, timeout=30, headers={"Connection": "close"})
 
 
 def deploy(ns, **spec):
@@ -46,7 +47,8 @@ def answers(url):
 
 
 def metric(ns, pod, name, port=keys.SYSTEM_PORT, **labels):
-    text = httpx.get(f"{ns.pod_url(pod, port)}/metrics", trust_env=False, timeout=30).text
+    lines = _HTTP.get(f"{ns.pod_url(pod, port)}/metrics").text.splitlines(keepends=True)
+    text = "".join(line for line in lines if line.startswith(name))
     samples = [each for family in text_string_to_metric_families(text) for each in family.samples if each.name == name]
     assert samples, f"no {name}"
     return sum(each.value for each in samples if labels.items() <= each.labels.items())
@@ -63,7 +65,7 @@ def settle(ns, **counts):
         for role, count in counts.items():
             assert len(ns.pods("chat", role)) == len(ns.pods("chat", role, ready=True)) == count, role
         url = f"{ns.service_url('chat')}/v1/models/{MODEL}/ready"
-        (revision,) = httpx.get(url, trust_env=False, timeout=30).json()["namespaces"].values()
+        (revision,) = _HTTP.get(url).json()["namespaces"].values()
         return {role: revision["worker_types"].get(role, {}).get("workers") for role in counts} == counts
 
     wait_until(settled, f"the pools to be {counts}", PATIENCE)

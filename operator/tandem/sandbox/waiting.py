@@ -18,6 +18,7 @@ def wait_until(check: Callable[[], T | None], what: str = "", timeout: float = 6
     deadline = time.monotonic() + timeout
     pause = 0.02
     while True:
+        used = time.thread_time()
         try:
             if value := check():
                 return value
@@ -26,5 +27,6 @@ def wait_until(check: Callable[[], T | None], what: str = "", timeout: float = 6
             seen = str(error)
         if time.monotonic() > deadline:
             raise WaitTimeout(f"Waited {timeout:g} s for {what or 'a condition'}; last seen: {seen}")
-        time.sleep(pause)
+        # A costly check is made less often, or it would take the CPU from what it waits for.
+        time.sleep(max(pause, min(10 * (time.thread_time() - used), 2)))
         pause = min(pause * 1.5, 0.25)
