@@ -80,3 +80,5 @@ class Revision(Stored):
     queue_name: str = ""
     priority_class_name: str = ""
     warnings: tuple[str, ...] = ()
+    facts: Json | None = None
+    """What sizing knew of the model, so that counts can be estimated for a later `workload` or `slo`."""

@@ -5,20 +5,24 @@ import json
 import click
 
 from tandem.api.base import Json
+from tandem.api.keys import DECODE, PREFILL
 from tandem.api.resource import InferenceDeployment
 from tandem.api.revision import Placement
 from tandem.api.roles import ROLES
 from tandem.api.site import Site
+from tandem.api.spec import Spec
 from tandem.cli import model_config as model_config_option
+from tandem.cli import plan_fleet
+from tandem.cli.plan_fleet import duration
 from tandem.cli.reader import blame, read_one
 from tandem.cli.terminal import plain, show, table
 from tandem.manifests import router
 from tandem.plan.live_warnings import spec_warnings
 from tandem.revision.freeze import Lookups, freeze
-from tandem.sizing import catalog, transfer
-from tandem.sizing.facts import from_config
+from tandem.sizing import catalog, fleet, transfer
+from tandem.sizing.facts import ModelFacts
 from tandem.sizing.gpus import GIB
-from tandem.sizing.search import SIZES, Option
+from tandem.sizing.search import SIZES, Option, over_tcp
 from tandem.sizing.size import size
 from tandem.sizing.workload import Workload
 
@@ -43,7 +47,8 @@ def report(deployment: InferenceDeployment, config: Json | None) -> Json:
     spec = deployment.spec
     revision = freeze(deployment, Lookups(config=config), Site(), None)
     router.build_deployment(deployment.metadata, spec, revision.resolved.router_image, 0)  # For its refusals.
-    planned = size(spec, from_config(config) if config else catalog.lookup(spec.model.name), None)
+    facts = catalog.restore(revision.facts)
+    planned = size(spec, facts, None)
     found: Json = {
         "name": deployment.metadata.name,
         "engine": spec.engine.name,
@@ -58,14 +63,26 @@ def report(deployment: InferenceDeployment, config: Json | None) -> Json:
     }
     if fabric := revision.resolved.fabric:
         found["kvTransfer"] = {"transport": fabric.transport}
-        if moved := transfer.long_prompt(planned):
-            found["kvTransfer"] |= {
-                "promptTokens": moved.tokens,
-                "bytes": round(moved.size),
-                "rdmaSeconds": round(moved.rdma_seconds, 4),
-                "tcpSeconds": round(moved.tcp_seconds, 4),
-            }
+        found["kvTransfer"] |= _transfer(spec, facts, planned.pools)
+    if counted := plan_fleet.report(spec, facts, planned.pools):
+        found["workload"] = counted
     return found
+
+
+def _transfer(spec: Spec, facts: ModelFacts | None, pools: dict[str, Placement]) -> Json:
+    """For the workload's prompts, or else for a long one."""
+    if not (spec.disaggregated and (service := fleet.service_of(spec, facts, pools))):
+        return {}
+    prefill, decode = service.servers[PREFILL].replica, service.servers[DECODE].replica
+    tokens = decode.work.prompt if spec.workload else min(transfer.LONG_PROMPT, decode.work.context)
+    rdma, tcp = (transfer.between(prefill, decode, tokens, tcp=each) for each in (False, True))
+    return {
+        "promptTokens": tokens,
+        "bytes": round(rdma.size),
+        "rdmaSeconds": round(rdma.seconds, 4),
+        "tcpSeconds": round(tcp.seconds, 4),
+        "estimatesAssume": "TCP" if over_tcp(spec) else "RDMA",
+    }
 
 
 def _model(work: Workload) -> Json:
@@ -80,7 +97,7 @@ def _model(work: Workload) -> Json:
         "kvBytesPerToken": round(facts.kv_bytes_per_token),
         "contextLength": work.context,
         "estimated": bool(facts.doubts),
-        "comparedAt": {"promptTokens": work.prompt, "replyTokens": work.reply},
+        "comparedAt": {"promptTokens": work.prompt, "replyTokens": work.reply, "cachedTokens": work.cached},
     }
 
 
@@ -123,18 +140,30 @@ def _print(found: Json) -> None:
         if "bytes" in moved:
             click.echo(
                 f"A prompt of {moved['promptTokens']:,} tokens moves {_gib(moved['bytes'])}: about "
-                f"{_time(moved['rdmaSeconds'])} over RDMA or EFA, {_time(moved['tcpSeconds'])} over TCP."
+                f"{duration(moved['rdmaSeconds'])} over RDMA or EFA, {duration(moved['tcpSeconds'])} over TCP."
             )
+    if counted := found.get("workload"):
+        plan_fleet.print_report(counted)
     if any("sequences" in pool for pool in found["pools"].values()):
-        click.echo(
-            f"\nSpeeds are estimates for comparing layouts, at {model['comparedAt']['promptTokens']:,} tokens in and "
-            f"{model['comparedAt']['replyTokens']:,} out, without speculation or cache hits.\n"
-            "A larger replica is chosen only for a clear gain; set slo or gpu.budget to size for heavy traffic."
-        )
+        _print_assumptions(found)
     if found["warnings"]:
         click.echo()
     for warning in found["warnings"]:
         show(plain(f"warning: {warning}", "yellow"))
+
+
+def _print_assumptions(found: Json) -> None:
+    at, transport = found["model"]["comparedAt"], found.get("kvTransfer", {}).get("estimatesAssume")
+    cached = f" ({at['cachedTokens']:,} cached)" * bool(at["cachedTokens"])
+    moving = f" TTFT includes the KV transfer over {transport}." if transport else ""
+    click.echo(
+        f"\nSpeeds are estimates, at {at['promptTokens']:,} tokens in{cached} and {at['replyTokens']:,} out, "
+        f"without speculation.{moving}"
+    )
+    if "workload" in found:
+        click.echo("Counts are for steady traffic, with nothing spare for bursts or failures.")
+    else:
+        click.echo("Set spec.workload, with requestsPerSecond, to size layouts and counts for your traffic.")
 
 
 def _print_pool(role: str, pool: Json) -> None:
@@ -156,7 +185,7 @@ def _print_pool(role: str, pool: Json) -> None:
 def _row(label: str, option: Json) -> list[object]:
     row = [label, *(option[key] for key in (*SIZES, "gpusPerReplica", "nodesPerReplica"))]
     if "sequences" in option:
-        latency = _time(option["ttftSeconds" if "ttftSeconds" in option else "itlSeconds"])
+        latency = duration(option["ttftSeconds" if "ttftSeconds" in option else "itlSeconds"])
         missed = "" if option["meetsSlo"] else " (misses slo)"
         row += [f"{option['kvTokensPerReplica']:,}", latency + missed, f"{option['requestsPerSecondPerGpu']:.2f}"]
     return row
@@ -164,7 +193,3 @@ def _row(label: str, option: Json) -> list[object]:
 
 def _gib(size: float) -> str:
     return f"{size / GIB:,.1f} GiB"
-
-
-def _time(seconds: float) -> str:
-    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"

@@ -8,6 +8,7 @@ from tandem.api.site import Node
 from tandem.api.spec import Spec
 from tandem.engines import parsers, transport
 from tandem.manifests import queueing, router
+from tandem.plan import expected
 from tandem.revision.identity import slo_digest
 from tandem.sizing.hardware import Hardware, gpu_path
 
@@ -23,6 +24,7 @@ def spec_warnings(spec: Spec, revision: Revision, nodes: Sequence[Node] | None) 
     if nodes is not None:
         yield from dict.fromkeys(_about_nodes(spec, revision, nodes))
     yield from _still_true(spec, revision)
+    yield from expected.warnings(spec, revision, offline=nodes is None)
     yield from router.warnings(spec.router)
     yield from queueing.warnings(spec, revision)
     yield from parsers.router_warnings(spec)

@@ -9,6 +9,7 @@ from tandem.api.status import PoolStatus, Scale
 from tandem.api.units import epoch, timestamp
 from tandem.autoscaling.gpu_budget import fit, is_recent
 from tandem.manifests import names
+from tandem.plan import expected
 from tandem.plan.conditions import Cause
 from tandem.plan.observed import PoolScale
 from tandem.plan.snapshot import Snapshot
@@ -30,12 +31,23 @@ def _current_count(snapshot: Snapshot, role: str, gpus: int) -> int:
     return ceil(last_count(pool) * (pool.gpus_per_replica or gpus) / gpus)
 
 
-def _requested_count(snapshot: Snapshot, role: str, pool: Pool, gpus: int) -> tuple[int, Cause]:
+def _first_count(snapshot: Snapshot, goal: str, role: str) -> int | None:
+    """What `spec.workload` needs, for a pool that has never had a replica. One that wakes is not new."""
+    before = snapshot.status.pools.get(role)
+    if snapshot.status.sleep or (before and before.last_scale):
+        return None
+    fleet = expected.fleet_for(snapshot.spec, snapshot.revisions[goal])
+    return fleet.replicas[role] if fleet else None
+
+
+def _requested_count(snapshot: Snapshot, goal: str, role: str, pool: Pool, gpus: int) -> tuple[int, Cause]:
     least, most = pool.bounds
     before, current = snapshot.status.pools.get(role), _current_count(snapshot, role, gpus)
     count, cause = current, Cause("Bounds", f"kept between {least} and {most} replicas")
     if pool.autoscaling is None:
         return least, _FIXED
+    if not current and (first := _first_count(snapshot, goal, role)):
+        count, cause, before = first, Cause("Workload", f"spec.workload needs about {first} replicas"), None
     if pool.autoscaling.mode == "External":
         scale = snapshot.named(PoolScale, names.pool_scale(snapshot.owner.name, role))
         if scale and scale.wanted is not None:
@@ -88,7 +100,7 @@ def decide_targets(
             wanted[role] = (held or {}).get(role) or current or 1
             causes[role] = Cause("Held", f"revision {goal} keeps its size while the spec is not rolled out")
         else:
-            wanted[role], causes[role] = _requested_count(snapshot, role, pool, gpus[role])
+            wanted[role], causes[role] = _requested_count(snapshot, goal, role, pool, gpus[role])
             if current == 0 and snapshot.status.sleep:
                 causes[role] = Cause("Woken", "the deployment is waking")
         floors[role] = pool.bounds[0] if pool else 1

@@ -101,6 +101,7 @@ def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previo
         queue_name=spec.scheduling.queue_name,
         priority_class_name=spec.scheduling.priority_class_name,
         warnings=tuple(dict.fromkeys(report.warnings)),
+        facts=catalog.store(facts),
     )
     limits.check_revision(spec, revision, len(lookups.nodes or ()))
     return revision

@@ -80,7 +80,8 @@ def inputs(deployment: InferenceDeployment) -> dict[str, str]:
 def slo_digest(spec: Spec) -> str | None:
     """The targets that a layout is judged against. They name no revision, and choose no layout again."""
     targets = [target and seconds(target) for target in (spec.slo.ttft, spec.slo.itl)]
-    return digest(targets) if any(targets) else None
+    traffic = [spec.workload.to_json()] if spec.workload else []
+    return digest([*targets, *traffic]) if any(targets) else None
 
 
 def _written(part: Stored, include: set[str] | None = None) -> Json:

@@ -4,7 +4,7 @@ import json
 from functools import cache
 from importlib.resources import files
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from tandem.api.base import Json
 from tandem.sizing.facts import ModelFacts
@@ -30,3 +30,16 @@ def lookup(name: str) -> ModelFacts | None:
 def twins(name: str) -> list[str]:
     """The hub ids of the models that have the same facts."""
     return list(_table().get(name.lower(), {}).get("names", ()))
+
+
+def store(facts: ModelFacts | None) -> Json | None:
+    """As a revision keeps them."""
+    return codec().dump_python(facts, mode="json", exclude_defaults=True) if facts else None
+
+
+def restore(stored: Json | None) -> ModelFacts | None:
+    """None also for facts that another version of Tandem wrote and this one cannot read."""
+    try:
+        return codec().validate_python(stored) if stored else None
+    except ValidationError:
+        return None

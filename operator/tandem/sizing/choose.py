@@ -2,11 +2,15 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 
+from tandem.api.keys import DECODE, PREFILL
 from tandem.api.spec import Spec
-from tandem.sizing import rules
-from tandem.sizing.search import Option, PoolSearch
+from tandem.sizing import rules, transfer
+from tandem.sizing.counts import Service
+from tandem.sizing.queueing import Server
+from tandem.sizing.search import Option, PoolSearch, in_time, over_tcp
 
 Choice = tuple[Option, ...]
 """One option for each pool, prefill first."""
@@ -24,9 +28,9 @@ def ranked(spec: Spec, searches: Mapping[str, PoolSearch], options: Mapping[str,
     facts, gpu = pools[0].facts, pools[-1].hardware.gpu_type
     least = [spec.pools[role].bounds[0] for role in searches]
     fast = [spec.pools[role].parallelism.strategy == "Latency" for role in searches]
-    roomless = [{id(each) for each in options[pool.role] if pool.hardware.room_for(each.layout) == 0} for pool in pools]
     budget = spec.gpu.budget
     frugal = not (budget or spec.slo.itl or spec.slo.ttft)
+    rate = spec.workload.requests_per_second if spec.workload and not any(fast) else None
 
     def order(choice: Choice) -> tuple[float, ...]:
         sizes = [option.layout.gpus for option in choice]
@@ -34,15 +38,57 @@ def ranked(spec: Spec, searches: Mapping[str, PoolSearch], options: Mapping[str,
             max(0, sum(sizes) - budget) if budget else 0,
             len(choice) == 2 and rules.unequal_blocks(spec, facts, choice[0].layout, choice[1].layout),
             max(0, sum(map(int.__mul__, sizes, least)) - budget) if budget else 0,
-            sum(id(option) in ids for option, ids in zip(choice, roomless, strict=True)),
+            sum(pool.hardware.room_for(option.layout) == 0 for option, pool in zip(choice, pools, strict=True)),
             len(choice) == 2 and rules.reshuffles(spec, facts, choice[0].layout, choice[1].layout),
             sum(not option.estimate.meets_slo for option in choice if option.estimate),
+            *(_cost(spec, choice, rate) if rate else ()),
             -(math.prod(map(_frugal_merit, choice, fast)) if frugal else _merit(choice, fast, least, budget)),
         )
 
     choices = product(*(_undominated(options[role], wants) for role, wants in zip(searches, fast, strict=True)))
     pairs = [c for c in choices if len(c) == 1 or not rules.check_pair(spec, facts, c[0].layout, c[1].layout, gpu)]
-    return sorted(pairs, key=order)
+    return sorted((_with_transfer(spec, choice) for choice in pairs), key=order)
+
+
+def service(spec: Spec, servers: Mapping[str, Server]) -> Service:
+    if PREFILL not in servers:
+        return Service(spec.slo, servers, None)
+    prefill, decode = servers[PREFILL].replica, servers[DECODE].replica
+    return Service(spec.slo, servers, transfer.between(prefill, decode, decode.work.prompt, tcp=over_tcp(spec)))
+
+
+def _service(spec: Spec, choice: Choice) -> Service | None:
+    servers = {role: each.estimate.server for role, each in zip(spec.pools, choice, strict=True) if each.estimate}
+    return service(spec, servers) if len(servers) == len(choice) else None
+
+
+def _with_transfer(spec: Spec, choice: Choice) -> Choice:
+    """The first token also waits for the KV to move, and no replica takes more requests than its links can carry."""
+    if not ((joined := _service(spec, choice)) and (moved := joined.transfer)):
+        return choice
+    paired = []
+    for role, option in zip(spec.pools, choice, strict=True):
+        assert option.estimate
+        most = 1 / max(moved.link_seconds[role], 1e-9)
+        estimate = replace(option.estimate, requests_per_second=min(option.estimate.requests_per_second, most))
+        if role == PREFILL:
+            meets_slo = in_time(spec, estimate.latency, moved.seconds)
+            estimate = replace(estimate, latency=estimate.latency + moved.seconds, meets_slo=meets_slo)
+        paired.append(replace(option, estimate=estimate))
+    return tuple(paired)
+
+
+def _cost(spec: Spec, choice: Choice, rate: float) -> tuple[float, ...]:
+    """For a known rate: the targets out of reach, whether the written counts are too few, and then the GPUs."""
+    if not (joined := _service(spec, choice)):
+        return ()
+    beyond, cost = False, 0.0
+    for (role, count), option in zip(joined.replicas(rate).items(), choice, strict=True):
+        pool, gpus = spec.pools[role], option.layout.gpus
+        least, most = pool.bounds
+        beyond |= count > most and bool(pool.replicas or pool.autoscaling)
+        cost += max(count, least) * gpus ** (1 + _SIZE_COST) * option.nodes**_NODE_COST
+    return len(joined.out_of_reach), beyond, cost
 
 
 def _undominated(options: Sequence[Option], wants_latency: bool) -> list[Option]:

@@ -1,7 +1,7 @@
 """The layouts that one pool could have, and how good each is."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from math import inf
 
@@ -11,18 +11,19 @@ from tandem.api.spec import Spec
 from tandem.api.units import seconds
 from tandem.sizing import memory, rules, workload
 from tandem.sizing.facts import ModelFacts
-from tandem.sizing.gpus import GIB, Gpu
+from tandem.sizing.gpus import GIB
 from tandem.sizing.hardware import Hardware
 from tandem.sizing.memory import Memory
+from tandem.sizing.queueing import Server
 from tandem.sizing.rules import Fault
 from tandem.sizing.speed import Replica
+from tandem.sizing.transfer import TCP_GBPS
 from tandem.sizing.workload import Workload
 
 SIZES = ("tensor", "pipeline", "data", "expert")
 MOST_GPUS = 64
 """The largest replica that is chosen unasked."""
-TCP_GBPS = 1.5
-"""GB/s that one pod is assumed to reach over TCP."""
+_BATCH_TOKENS = 8192
 _MOST_SEQUENCES = 512
 _LATENCY_BATCH = 8
 _USUAL_ITL = 0.05
@@ -41,6 +42,7 @@ class Estimate:
     """In flight on the replica at that latency."""
     requests_per_second: float
     meets_slo: bool
+    server: Server = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -154,21 +156,34 @@ class PoolSearch:
         ]
         return usable or [each for each in layouts if each.gpus == layouts[-1].gpus]
 
-    def _estimate(self, layout: Layout) -> Estimate | None:
+    def server(self, layout: Layout) -> Server | None:
+        """None where the model or the GPU is unknown."""
         work, gpu = self.work, self.hardware.gpu
         if not (work and gpu):
             return None
-        held = memory.on_gpu(work, layout, gpu)
         per_pod = layout.gpus // self.hardware.nodes_for(layout)
-        replica = Replica(self.spec.engine.name, work, layout, gpu, per_pod, self.network(gpu, per_pod))
-        tokens, slo = memory.kv_tokens(work, layout, held), self.spec.slo
-        prefill = replica.prefill_seconds()
-        prompt_in_time = not slo.ttft or prefill * _QUEUEING <= seconds(slo.ttft)
-        if not ROLES[self.role].generates:
-            return Estimate(held, tokens, prefill, layout.data, layout.data * layout.pipeline / prefill, prompt_in_time)
+        network = TCP_GBPS / per_pod if over_tcp(self.spec) else gpu.network
+        replica = Replica(self.spec.engine.name, work, layout, gpu, per_pod, network)
+        # Sequences share the blocks of their prefix, except on SGLang's decode workers, which keep no prefix cache.
+        shares = not (self.spec.engine.name == "sglang" and self.spec.disaggregated)
+        prefix = memory.sequence_bytes(work, layout, work.cached * shares) - memory.state_bytes(work, layout)
+        own = memory.sequence_bytes(work, layout, work.prompt + work.reply / 2) - prefix
+        room = (memory.on_gpu(work, layout, gpu).kv - prefix) / max(1, own) / layout.pipeline
+        batch_tokens = self.spec.pools[self.role].max_batch_tokens or _BATCH_TOKENS
+        return Server(replica, batch_tokens, max(1, min(room, _MOST_SEQUENCES)))
 
-        room = int(held.kv / max(1, memory.sequence_bytes(work, layout, work.prompt + work.reply)))
-        low, high = 1, max(1, min(room // layout.pipeline, _MOST_SEQUENCES))
+    def _estimate(self, layout: Layout) -> Estimate | None:
+        if not (server := self.server(layout)):
+            return None
+        replica, work = server.replica, server.replica.work
+        held = memory.on_gpu(work, layout, replica.gpu)
+        tokens, slo = memory.kv_tokens(work, layout, held), self.spec.slo
+        prefill = server.lone_seconds
+        prompt_in_time = in_time(self.spec, prefill, 0)
+        if not ROLES[self.role].generates:
+            return Estimate(held, tokens, prefill, layout.data, server.ranks / prefill, prompt_in_time, server)
+
+        low, high = 1, int(server.room)
         if self.spec.pools[self.role].parallelism.strategy == "Latency":
             high = min(high, -(-_LATENCY_BATCH // layout.data))
         limit = seconds(slo.itl) if slo.itl else max(_USUAL_ITL, 2 * replica.decode_seconds(1))
@@ -177,12 +192,17 @@ class PoolSearch:
             low, high = (middle, high) if replica.decode_seconds(middle) <= limit else (low, middle - 1)
         step = replica.decode_seconds(low)
         busy = work.reply * step / low + (0 if self.spec.disaggregated else prefill)
-        ranks = layout.data * layout.pipeline
-        in_time = step <= limit and (self.spec.disaggregated or prompt_in_time)
-        return Estimate(held, tokens, step, low * ranks, ranks / busy, in_time)
+        meets = step <= limit and (self.spec.disaggregated or prompt_in_time)
+        return Estimate(held, tokens, step, low * server.ranks, server.ranks / busy, meets, server)
 
-    def network(self, gpu: Gpu, gpus_per_pod: int) -> float:
-        return TCP_GBPS / gpus_per_pod if self.spec.kv_transfer.transport == "TCP" else gpu.network
+
+def over_tcp(spec: Spec) -> bool:
+    """Layouts are chosen before the nodes' NICs are read, so `Auto` counts as RDMA."""
+    return spec.kv_transfer.transport == "TCP"
+
+
+def in_time(spec: Spec, prefill: float, transfer: float) -> bool:
+    return not spec.slo.ttft or prefill * _QUEUEING + transfer <= seconds(spec.slo.ttft)
 
 
 def describe(layout: Layout) -> str:

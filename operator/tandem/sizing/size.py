@@ -1,6 +1,6 @@
 """Checks a spec against its model and GPUs, and chooses the sizes that it leaves out."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
@@ -16,7 +16,7 @@ from tandem.sizing.search import Option, PoolSearch
 from tandem.sizing.trial import Trial, affordable, written_sizes
 from tandem.sizing.workload import Workload
 
-_RUNNERS_UP = 3
+_RUNNERS_UP, _CANDIDATES = 3, 16
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Sizing:
     workload: Workload | None = None
     options: dict[str, tuple[Option, ...]] = field(default_factory=dict)
     """For each pool, the choice and then its runners-up. Empty for the mocker."""
+    candidates: tuple[dict[str, Placement], ...] = ()
+    """The best sets of layouts that work together, the chosen one first."""
 
 
 def size(
@@ -88,7 +90,18 @@ def _choose(spec: Spec, searches: Mapping[str, PoolSearch]) -> Sizing | None:
     if spec.disaggregated:
         warnings += layout_warnings.about_pair(searches, chosen)
     best = {
-        role: tuple({id(choice[index]): choice[index] for choice in choices}.values())[: 1 + _RUNNERS_UP]
-        for index, role in enumerate(searches)
+        role: _distinct(choice[index] for choice in choices)[: 1 + _RUNNERS_UP] for index, role in enumerate(searches)
     }
-    return Sizing(pools, tuple(dict.fromkeys(warnings)), first.work, best)
+    placed = tuple(
+        {role: searches[role].hardware.place(option.layout) for role, option in zip(searches, choice, strict=True)}
+        for choice in choices[:_CANDIDATES]
+        if affordable(spec, (option.layout for option in choice))
+    )
+    return Sizing(pools, tuple(dict.fromkeys(warnings)), first.work, best, placed)
+
+
+def _distinct(options: Iterable[Option]) -> tuple[Option, ...]:
+    first: dict[Layout, Option] = {}
+    for option in options:
+        first.setdefault(option.layout, option)
+    return tuple(first.values())

@@ -5,31 +5,31 @@ from dataclasses import dataclass
 from tandem.api.keys import DECODE, PREFILL
 from tandem.api.revision import Layout
 from tandem.sizing import memory
-from tandem.sizing.gpus import GPUS
-from tandem.sizing.search import TCP_GBPS
-from tandem.sizing.size import Sizing
+from tandem.sizing.speed import Replica
 
 LONG_PROMPT = 32768
+TCP_GBPS = 1.5
+"""GB/s that one pod is assumed to reach over TCP."""
 _WIRE_SHARE = 0.8
 
 
 @dataclass(frozen=True)
 class Transfer:
-    tokens: int
     size: float
     """Bytes, counting the copies that several decode GPUs each need."""
-    rdma_seconds: float
-    tcp_seconds: float
+    seconds: float
+    link_seconds: dict[str, float]
+    """What it takes of the time of all the links of one replica, by role."""
 
 
-def long_prompt(sizing: Sizing) -> Transfer | None:
-    """None without a prefill pool, a known model and known GPUs."""
-    gpus = [GPUS[key] for pool in sizing.pools.values() if (key := pool.gpu_type or "") in GPUS]
-    if not sizing.workload or len(gpus) < 2:
-        return None
-    tokens = min(LONG_PROMPT, sizing.workload.context)
-    senders, receivers = (sizing.pools[role].layout.tensor for role in (PREFILL, DECODE))
-    size = receivers * memory.sequence_bytes(sizing.workload, Layout(tensor=receivers), tokens)
-    # Each GPU has its own NIC, so the side with fewer of them sets the pace.
-    rdma = min(senders * gpus[0].network, receivers * gpus[1].network) * _WIRE_SHARE
-    return Transfer(tokens, size, size / (rdma * 1e9), size / (TCP_GBPS * 1e9))
+def between(prefill: Replica, decode: Replica, tokens: int, *, tcp: bool) -> Transfer:
+    """The whole prompt moves, cached or not: a decode worker is not picked for what it has cached."""
+    receivers = decode.layout.tensor
+    size = receivers * memory.sequence_bytes(decode.work, Layout(tensor=receivers), tokens)
+    one, whole = [], {}
+    for role, replica in ((PREFILL, prefill), (DECODE, decode)):
+        # Over RDMA each GPU has its own NIC. Over TCP the GPUs of a pod share one.
+        each = TCP_GBPS / replica.gpus_per_pod if tcp else replica.gpu.network * _WIRE_SHARE
+        one.append(max(each * replica.layout.tensor, TCP_GBPS))
+        whole[role] = size / (each * replica.layout.gpus * 1e9)
+    return Transfer(size, size / (min(one) * 1e9), whole)

@@ -40,6 +40,8 @@ class Workload:
     """Of a prompt and its reply. Both are cut in proportion if the context cannot hold them."""
     shared: float = 0
     """The share of a prompt that is cached already."""
+    all_to_all: bool = False
+    """Whether extraArgs name a library, such as DeepEP, that sends a token only to its experts."""
 
     @property
     def prompt(self) -> int:
@@ -65,6 +67,7 @@ def of(spec: Spec, facts: ModelFacts, role: str = DECODE) -> Workload:
         needs_context=bool(asked) or (vllm and flagged_context(spec, role).lower() not in ("auto", "-1")),
         lengths=(traffic.input_tokens, traffic.output_tokens) if traffic else (PROMPT_TOKENS, REPLY_TOKENS),
         shared=traffic.shared_prefix_percentage / 100 if traffic else 0,
+        all_to_all=mentions(spec, "all2all.backend|moe.a2a"),
     )
 
 

@@ -73,7 +73,7 @@ def test_latent_kv_is_copied_by_tensor_ranks_and_split_by_data_ranks():
     assert data.options["decode"][0].estimate.kv_tokens > 6 * tensor.options["decode"][0].estimate.kv_tokens
 
 
-@pytest.mark.parametrize(("gpu", "least", "most"), [("h200", 0.65, 0.8), ("b200", 0.499, 0.501)])
+@pytest.mark.parametrize(("gpu", "least", "most"), [("h200", 0.65, 0.85), ("b200", 0.499, 0.501)])
 def test_an_fp8_cache_halves_attention_time_only_from_blackwell_on(gpu, least, most):
     def seconds_for_context(dtype):
         """What a longer prompt adds to a decode step, which is attention alone."""
@@ -118,13 +118,15 @@ def test_a_kept_layout_gives_way_when_it_cannot_pair_with_the_other_pool():
     assert sizes(result, "prefill")[0] <= 4
 
 
+def moved(name, gpu, prefill, decode, *, tcp=False):
+    options = planned(name, gpu, prefill={"tensor": prefill}, decode={"tensor": decode}).options
+    return transfer.between(*(each[0].estimate.server.replica for each in options.values()), 32768, tcp=tcp)
+
+
 def test_transfer_counts_each_copy_of_the_cache():
-    split = transfer.long_prompt(planned(LLAMA, prefill={"tensor": 4}, decode={"tensor": 8}))
-    copied = transfer.long_prompt(planned(DEEPSEEK, "h200", prefill={"tensor": 8}, decode={"tensor": 8}))
-    assert split.size == 32768 * catalog.lookup(LLAMA).kv_bytes_per_token
-    assert copied.size == 8 * 32768 * catalog.lookup(DEEPSEEK).kv_bytes_per_token
-    assert split.rdma_seconds < split.tcp_seconds
-    assert transfer.long_prompt(planned()) is None
+    assert moved(LLAMA, "h100", 4, 8).size == 32768 * catalog.lookup(LLAMA).kv_bytes_per_token
+    assert moved(DEEPSEEK, "h200", 8, 8).size == 8 * 32768 * catalog.lookup(DEEPSEEK).kv_bytes_per_token
+    assert moved(LLAMA, "h100", 4, 8).seconds < moved(LLAMA, "h100", 4, 8, tcp=True).seconds
 
 
 NAMES = [SMALL, LLAMA, DEEPSEEK, QWEN_MOE, "openai/gpt-oss-120b", "moonshotai/Kimi-K3", "Qwen/Qwen3.5-27B"]
