@@ -1,0 +1,48 @@
+"""Freezing an engine's core, and the loads that must not look like that."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+
+from tandem.manifests.scripts.supervise import processes
+from tests.integration.stress import fresh
+from tests.real_engine.deployments import MODEL, PATIENCE, greedy
+
+_CORES = ("VLLM::EngineCor", "sglang::schedul")
+
+
+def core_of(pod):
+    """The host's number for the process that runs the model in a pod of the sandbox."""
+    mark = f"POD_UID={pod['metadata']['uid']}".encode()
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if mark in (folder / "environ").read_bytes().split(b"\0"):
+                for pid in processes(int(folder.name)):
+                    if Path(f"/proc/{pid}/comm").read_text().startswith(_CORES):
+                        return pid
+    raise AssertionError(f"pod {pod['metadata']['name']} has no engine core")
+
+
+def signal_core(pod, number):
+    os.kill(core_of(pod), number)
+
+
+def last_words(ns, pod):
+    (container,) = ns.get("pod", pod["metadata"]["name"])["status"]["containerStatuses"]
+    return container["lastState"].get("terminated", {}).get("message", "")
+
+
+def long_prefill(url, words):
+    return greedy(url, fresh(words), 1, ignore_eos=True)
+
+
+def too_long(url):
+    """The status and the text for a prompt over the model's 8,192 tokens, unstreamed and streamed."""
+    body = {"model": MODEL, "messages": [{"role": "user", "content": fresh(9000)}]}
+    answers = [
+        httpx.post(f"{url}/v1/chat/completions", json=body | more, trust_env=False, timeout=PATIENCE)
+        for more in ({}, {"stream": True}, {"stream": True, "max_tokens": 4})
+    ]
+    return [(answer.status_code, answer.text) for answer in answers]
