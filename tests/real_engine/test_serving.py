@@ -14,6 +14,8 @@ from tandem.sandbox import models
 from tandem.sandbox.cluster import Sandbox
 from tandem.sandbox.waiting import WaitTimeout, wait_until
 from tests.integration.serving import bound_claim, edit, load, reasons, status, workers
+from tests.integration.stress import restarts
+from tests.real_engine import hangs
 from tests.real_engine.deployments import (
     BATCH,
     MODEL,
@@ -31,6 +33,9 @@ from tests.real_engine.deployments import (
 )
 
 pytestmark = pytest.mark.timeout(3 * PATIENCE)
+HANG_SECONDS = 10
+"""A quarter of the default, so that all the load of these tests also tries the watchdog."""
+WATCHFUL = {"name": "TANDEM_HANG_SECONDS", "value": str(HANG_SECONDS)}
 TOKENS_BY_SOURCE = "vllm:prompt_tokens_by_source_total"
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 CITY = {
@@ -67,7 +72,7 @@ def expected(aggregated):
 def pair(sandbox):
     """Its weights come by the download container. Without shared memory, its KV can only go by TCP."""
     ns = sandbox.namespace("pair")
-    tcp_alone = {"spec": {"containers": [{"name": "main", "env": [{"name": "UCX_TLS", "value": "tcp"}]}]}}
+    tcp_alone = {"spec": {"containers": [{"name": "main", "env": [{"name": "UCX_TLS", "value": "tcp"}, WATCHFUL]}]}}
     deploy(
         ns,
         model={"name": MODEL, "toolCallParser": "hermes"},
@@ -189,6 +194,22 @@ def test_prompt_logprobs_are_no_fault_and_kv_that_expires_unread_is_reported(pai
     assert metric(pair, prefill, "vllm:kv_cache_usage_perc") == 0, "KV that is never read would hold up a drain"
 
 
+def test_a_prompt_that_is_too_long_gets_400_streamed_or_not(pair, aggregated):
+    for code, text in (*hangs.too_long(ready(pair)), *hangs.too_long(ready(aggregated))):
+        assert code == 400 and "8192" in text, text
+
+
+def test_a_long_prefill_and_the_queue_behind_it_are_not_taken_for_a_hang(pair):
+    url = ready(pair)
+    for words in (3500, 5000, 8000):  # Until it is long for this machine.
+        with ThreadPoolExecutor(3) as pool:
+            replies = list(pool.map(hangs.long_prefill, [url] * 3, (words, 200, 200)))
+        assert all(reply.ok for reply in replies), replies
+        if replies[0].first_token_seconds > 1.5 * HANG_SECONDS:
+            break
+    assert [restarts(pair, pod) for pod in workers(pair)] == [0, 0]
+
+
 def test_the_autoscaler_grows_a_pool_on_the_engines_own_queue(aggregated):
     url, first = ready(aggregated), only(aggregated, "decode")
     edit(aggregated, decode={"autoscaling": {"maxReplicas": 2, "targetQueueDepth": 2}})
@@ -201,15 +222,15 @@ def test_the_autoscaler_grows_a_pool_on_the_engines_own_queue(aggregated):
     edit(aggregated, decode={"autoscaling": None})
 
 
-def test_a_killed_decode_worker_and_a_decode_scale_down_lose_no_stream(pair):
+def test_a_frozen_engine_core_and_a_decode_scale_down_lose_no_stream(pair):
     url, tokens = ready(pair), 150
     scale(pair, prefill=2, decode=2)
     with streams(url, 3, tokens) as running:
         victim = busiest(pair, "decode", "vllm:num_requests_running")
-        pair.signal(victim, signal.SIGKILL, keys.CONTAINER)
+        hangs.signal_core(victim, signal.SIGSTOP)
         assert not any(stream.reply.done() for stream in running)
         assert_whole(running, tokens)
-    assert pair.get("pod", name_of(victim))["status"]["containerStatuses"][0]["restartCount"] == 1
+    assert restarts(pair, victim) == 1 and "EngineHungError" in hangs.last_words(pair, victim)
 
     settle(pair, prefill=2, decode=2)
     router = only(pair, "router")

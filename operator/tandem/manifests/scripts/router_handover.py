@@ -3,6 +3,8 @@
 At SIGTERM Dynamo closes each connection as it falls idle, which loses a request that the client is just sending. So
 SIGTERM is held back. Meanwhile the next request on each connection is taken here, and put to the same router with
 `Connection: close`. The reply then says so too, and the client makes its next connection to another router.
+
+It also turns on TCP keepalives towards the workers, which Dynamo does not: a dead node closes no connection.
 """
 
 import contextlib
@@ -25,6 +27,7 @@ TICKS_PER_SCAN = 25
 MOST_BYTES = 2**21
 MOST_PATIENCE = 100
 """Ticks for which a connection's bytes are waited on, or left to the router, before it is given up: HTTP/2, say."""
+KEEPALIVE = {socket.TCP_KEEPIDLE: 10, socket.TCP_KEEPINTVL: 3, socket.TCP_KEEPCNT: 5}
 _HEAD = re.compile(rb"[A-Z]+ \S+ HTTP/1\.1\r\n(?:[^\r\n]+\r\n)*\r\n")
 _LENGTH = re.compile(rb"(?i)\ncontent-length:[ \t]*(\d{1,9})[ \t]*\r")
 _UNKNOWN_LENGTH = re.compile(rb"(?i)\n(?:transfer-encoding|expect|upgrade):")
@@ -140,8 +143,29 @@ def hand_over(port: int) -> None:
         connection.socket.close()
 
 
+def keep_alive(port: int) -> None:
+    """On every listener but the clients', and on what each has accepted. Later connections inherit it."""
+    with contextlib.ExitStack() as opened:
+        handles = []
+        for name in os.listdir("/proc/self/fd"):
+            with contextlib.suppress(OSError):
+                handle = socket.socket(fileno=int(name))
+                opened.callback(handle.detach)
+                if handle.family in (socket.AF_INET, socket.AF_INET6) and handle.getsockname()[1] != port:
+                    listens = handle.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+                    handles.append((handle, handle.getsockname()[1], listens))
+        own = {local for _, local, listens in handles if listens}
+        for handle in (handle for handle, local, _ in handles if local in own):
+            with contextlib.suppress(OSError):
+                for option, value in KEEPALIVE.items():
+                    handle.setsockopt(socket.IPPROTO_TCP, option, value)
+                handle.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+
+
 def await_sigterm(port: int) -> None:
-    signal.sigwait({signal.SIGTERM})
+    while not signal.sigtimedwait({signal.SIGTERM}, 5):  # Dynamo listens for replies only once it has a request.
+        with contextlib.suppress(OSError):
+            keep_alive(port)
     try:
         hand_over(port)
     finally:
