@@ -21,6 +21,7 @@ _STEP_SHARE = 0.5
 """A worker is busy once it has this share of one step's tokens to read."""
 _TOKENS_A_SLOT = 64
 """Or this many for each place in its batch: a small batch fills long before its step does."""
+_FULL_CACHE = 0.98
 _QUANTUM = 1024
 _DYNAMO_QUEUE = 2
 """The fewest that Dynamo queues in front of an engine. The rest wait inside it, where the autoscaler sees them."""
@@ -69,8 +70,8 @@ def router_env(spec: Spec) -> list[Json]:
     if spec.router.queue.limit is not None:
         settings["DYN_HTTP_OVERLOAD_STATUS_CODE"] = 429
         if _counts_on_decode(spec):
-            # A worker whose requests already need more than its whole KV cache takes no more.
-            settings |= {"DYN_ACTIVE_DECODE_BLOCKS_THRESHOLD": 1.0, "DYN_ROUTER_TRACK_OUTPUT_BLOCKS": "true"}
+            # At 1 only the router's own count of prompts matters. TensorRT-LLM's figure is not known to fall when idle.
+            settings["DYN_ACTIVE_DECODE_BLOCKS_THRESHOLD"] = 1.0 if spec.engine.name == "trtllm" else _FULL_CACHE
     return [env(name, value) for name, value in settings.items()]
 
 
