@@ -10,19 +10,17 @@ from tandem.manifests.scripts.supervise import processes
 from tests.integration.stress import fresh
 from tests.real_engine.deployments import MODEL, PATIENCE, greedy
 
-_CORES = ("VLLM::EngineCor", "sglang::schedul")
-
 
 def core_of(pod):
-    """The host's number for the process that runs the model in a pod of the sandbox."""
-    mark = f"POD_UID={pod['metadata']['uid']}".encode()
+    """The host's number for the process that holds the model: the largest in that pod of the sandbox."""
+    mark, sizes = f"POD_UID={pod['metadata']['uid']}".encode(), {}
     for folder in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
+            # A process that sets its title overwrites its environment, so children are found by their parents.
             if mark in (folder / "environ").read_bytes().split(b"\0"):
                 for pid in processes(int(folder.name)):
-                    if Path(f"/proc/{pid}/comm").read_text().startswith(_CORES):
-                        return pid
-    raise AssertionError(f"pod {pod['metadata']['name']} has no engine core")
+                    sizes[pid] = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+    return max(sizes, key=sizes.get)
 
 
 def signal_core(pod, number):
