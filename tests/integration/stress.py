@@ -58,7 +58,9 @@ def restarts(ns, pod):
 
 
 def router_metric(ns, name):
-    pages = (httpx.get(f"{ns.pod_url(pod, keys.HTTP_PORT)}/metrics", trust_env=False) for pod in ns.pods("chat", "router"))
+    pages = (
+        httpx.get(f"{ns.pod_url(pod, keys.HTTP_PORT)}/metrics", trust_env=False) for pod in ns.pods("chat", "router")
+    )
     return sum(float(line.split()[-1]) for page in pages for line in page.text.splitlines() if line.startswith(name))
 
 
@@ -117,7 +119,9 @@ def dead_node(ns):
             taints = [{"key": DEAD_NODE_TAINTS[0], "effect": effect} for effect in ("NoSchedule", "NoExecute")]
             ns.sandbox.api.patch("node", pod["spec"]["nodeName"], {"spec": {"taints": [own, *taints]}})
 
-        return recover(ns, url, pod, die, lambda: len(uids(ns.pods("chat", "decode", ready=True)) - uids([pod])) == 2, 6)
+        return recover(
+            ns, url, pod, die, lambda: len(uids(ns.pods("chat", "decode", ready=True)) - uids([pod])) == 2, 6
+        )
     finally:
         for name in nodes:
             ns.sandbox.remove_node(name)

@@ -1,6 +1,7 @@
 """The scenarios of `stress.py`, all at once. Each waits no longer than the manual promises."""
 
 from concurrent.futures import ThreadPoolExecutor
+from statistics import median
 
 import pytest
 
@@ -56,7 +57,7 @@ def test_on_two_routers_short_prompts_overtake_long_ones_and_starve_none(outcome
     assert all(reply.ok for reply, _ in (*overtaking, *starving))
     long, short = ([took for _, took in part] for part in (overtaking[:8], overtaking[8:]))
     assert max(short) < sorted(long)[-3]
-    assert starving[0][1] < max(took for _, took in starving[1:])
+    assert starving[0][1] < median(took for _, took in starving[1:])
 
 
 @pytest.mark.parametrize("scenario", ["order"])

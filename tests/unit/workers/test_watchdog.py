@@ -45,7 +45,7 @@ HANGS = {
     "stopped beside a rank that spins": (lambda at: metrics(1), {"state": "T", "core": 1}),
     "deadlocked before its first step": (lambda at: metrics(1), {}),
     "deadlocked in mid-reply": (lambda at: metrics(3, running=3), {}),
-    "in the driver, while requests pile up": (lambda at: metrics(at), {"state": "D", "dynamo": 0.3}),
+    "in the driver, while requests pile up": (metrics, {"state": "D", "dynamo": 0.3}),
     "deadlocked, with a client that gives up and retries": (lambda at: metrics(int(at % 20 > 0)), {}),
     "Dynamo's own process deadlocked": (lambda at: None, {}),
     "SGLang deadlocked in mid-reply": (lambda at: metrics(2, engine="sglang", running=2, sent=9), {"engine": "sglang"}),

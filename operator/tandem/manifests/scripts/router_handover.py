@@ -147,9 +147,9 @@ def keep_alive(port: int) -> None:
     """On every listener but the clients', and on what each has accepted. Later connections inherit it."""
     with contextlib.ExitStack() as opened:
         handles = []
-        for name in os.listdir("/proc/self/fd"):
+        for path in Path("/proc/self/fd").iterdir():
             with contextlib.suppress(OSError):
-                handle = socket.socket(fileno=int(name))
+                handle = socket.socket(fileno=int(path.name))
                 opened.callback(handle.detach)
                 if handle.family in (socket.AF_INET, socket.AF_INET6) and handle.getsockname()[1] != port:
                     listens = handle.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
