@@ -53,6 +53,7 @@ def test_the_production_overlay_autoscales_and_follows_a_renamed_claim(tmp_path)
         ({}, 1, {"Ready": "True"}, "Progressing", "Waiting"),
         ({}, 2, {}, "Progressing", "Waiting"),
         ({}, 2, {"Ready": "False", "Reconciling": "True", "Stalled": "False"}, "Progressing", "about Ready"),
+        ({}, 2, {"Ready": "False", "Reconciling": "True", "reason": "AwaitingPromotion"}, "Suspended", "about Ready"),
         ({}, 2, {"Ready": "True", "KVTransferHealthy": "Unknown"}, "Healthy", "about Ready"),
         ({}, 2, {"Ready": "True", "KVTransferHealthy": "False"}, "Degraded", "about KVTransferHealthy"),
         ({}, 2, {"Ready": "False", "Available": "True", "Stalled": "True"}, "Degraded", "about Stalled"),
@@ -69,7 +70,10 @@ def test_argo_cd_reads_the_health(tmp_path, spec, seen, conditions, health, mess
         "spec": {"decode": {}} | spec,
     }
     if seen:
-        listed = [{"type": kind, "status": value, "message": f"about {kind}"} for kind, value in conditions.items()]
+        reason = {"reason": conditions.pop("reason")} if "reason" in conditions else {}
+        listed = [
+            {"type": kind, "status": value, "message": f"about {kind}", **reason} for kind, value in conditions.items()
+        ]
         resource["status"] = {"observedGeneration": seen, "conditions": listed}
     file = tmp_path / "resource.yaml"
     file.write_text(yaml.safe_dump(resource))

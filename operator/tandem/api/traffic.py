@@ -10,6 +10,7 @@ class Outcomes(Stored):
     """Requests at the routers, which do not say which revision each one went to."""
 
     requests: float = 0
+    ended: float = 0
     failed: float = 0
     refused: float = 0
     """As invalid, or by a revision that had room for them."""
@@ -27,7 +28,7 @@ class Replies(Stored):
 
 
 class Split(Stored):
-    """Who answered, over the times when each revision's share was known."""
+    """Who took the requests, over the times when each revision's share was known."""
 
     new: float = 0
     old: float = 0

@@ -82,6 +82,7 @@ def _router(metrics: Metrics) -> RouterReading | None:
     )
     counts = RouterCounts(
         requests=served("requests_started_total"),
+        ended=served("requests_total"),
         failed=served("requests_total", status="error") - invalid - shed - left,
         invalid=invalid,
         shed=shed,
@@ -90,7 +91,7 @@ def _router(metrics: Metrics) -> RouterReading | None:
         cache_reports=served("cached_tokens_count"),
         cached_tokens=served("cached_tokens_sum"),
     )
-    in_flight, pending = served("inflight_requests"), served("router_queue_pending_requests", worker_type="prefill")
+    in_flight, pending = served("inflight_requests"), served("router_queue_pending_requests")
     if math.isnan(sum((*counts, in_flight, pending))):
         return None
     ttft, itl = (_gauges(metrics, name) for name in ("time_to_first_token", "inter_token_latency"))

@@ -102,6 +102,6 @@ class SloWatch:
                 return ConditionState("False", cause.reason, message)
         if len(self._samples) < (WINDOW if missing else _MISSES):
             return None
-        if any(value is not None for _, _, values in measured.values() for _, value in values):
+        if any(sample.output_tokens_per_second or first_token for sample, first_token in list(self._samples)[1:]):
             return ConditionState("True", Reason.WITHIN_SLO, "mean latency is within spec.slo")
         return NO_TRAFFIC if missing else None

@@ -15,11 +15,13 @@ from tandem.api.units import format_latency
 PROOF = 7.0
 DOUBT = 1.0
 SLOW_ROUNDS = 4
-_ATTRIBUTED = 4.0
+_ATTRIBUTED = 6.0
+_LIKELY = 2.0
+_CLEARED = -2.0
 _SPREAD = 3
 """Failures count once they have shown in this many readings."""
-_LASTING = 30
-"""Refusals that have shown in this many readings are the new revision's, unless the split says otherwise."""
+_LASTING = 120
+"""Refusals that have shown in this many readings need only be likely to be the new revision's."""
 _USUAL_ERRORS = 20
 """The past counts for no more requests than had this many errors, as error rates drift by themselves."""
 _ASSUMED_CLEAN = 30
@@ -33,7 +35,7 @@ class Rate(NamedTuple):
 
     @property
     def value(self) -> float:
-        return min(1.0, self.errors / self.of) if self.of > 0 else 0.0
+        return min(1.0, max(0.0, self.errors / self.of)) if self.of > 0 else 0.0
 
     def __str__(self) -> str:
         return f"{self.errors:,.0f} of {self.of:,.0f} ({self.value:.1%})"
@@ -87,8 +89,11 @@ def _attribution(traffic: LiveTraffic, lost: float) -> float:
 def _router_errors(traffic: LiveTraffic, allowed: float) -> Iterator[Finding]:
     """The routers count errors for all revisions together, so a rise is measured against the time before."""
     for kind, verb in (("failed", "failed"), ("refused", "were refused")):
+        # In a burst, many more requests begin than end, and an error may come at either time. The revision gets
+        # the benefit of that doubt.
         earlier, before, after = (
-            Rate(getattr(part, kind), part.requests) for part in (traffic.earlier, traffic.before, traffic.after)
+            Rate(getattr(part, kind), among(part.requests, part.ended))
+            for part, among in ((traffic.earlier, min), (traffic.before, min), (traffic.after, max))
         )
         usual = _usual(earlier, before)
         rise = evidence(Rate(after.errors - allowed * traffic.due, after.of), _weighed(usual))
@@ -99,10 +104,10 @@ def _router_errors(traffic: LiveTraffic, allowed: float) -> Iterator[Finding]:
         if kind == "failed":
             # A stream that breaks was answered all the same, so the split cannot clear a revision of failures.
             proven = traffic.failed_readings >= _SPREAD or blame >= _ATTRIBUTED
-        elif blame <= -_ATTRIBUTED:
+        elif blame <= _CLEARED:
             continue  # Both revisions refuse them, so it is the clients that have changed.
         else:
-            proven = blame >= _ATTRIBUTED or (blame > 0 and traffic.refused_readings >= _LASTING)
+            proven = blame >= _ATTRIBUTED or (blame >= _LIKELY and traffic.refused_readings >= _LASTING)
         own = Rate(lost * after.of, max(traffic.due, 1)).value
         yield Finding(
             proven and rise >= PROOF,

@@ -10,6 +10,7 @@ Gauges = Mapping[tuple[int, str], float]
 
 class RouterCounts(NamedTuple):
     requests: float = 0
+    ended: float = 0
     failed: float = 0
     invalid: float = 0
     shed: float = 0
@@ -40,7 +41,8 @@ class WorkerCounts(NamedTuple):
 class RouterReading:
     counts: RouterCounts
     in_flight: float = 0
-    waiting_for_prefill: float = 0
+    queued: float = 0
+    """In the router's own queues, for either revision."""
     ttft: Gauges = field(default_factory=dict)
     itl: Gauges = field(default_factory=dict)
 
@@ -74,6 +76,11 @@ class Side:
     def weight(self) -> int:
         """Dynamo draws a revision for each request, weighted by decode workers."""
         return sum(len(seen.ids) if seen else 1 for seen in self.decode.values())
+
+    @property
+    def waiting(self) -> float:
+        """Requests that have yet to get their first token."""
+        return sum(seen.in_flight for seen in self.workers) - sum(seen.running for seen in self.decode.values() if seen)
 
     @property
     def batch(self) -> float:

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Mapping
+from statistics import fmean
 from typing import Literal, TypeVar
 
 from tandem.api.spec import Slo
@@ -42,7 +43,8 @@ def _plus(counts: _Counts, scale: float = 1.0, **more: float) -> _Counts:
 
 
 def _outcomes(known: Outcomes, step: RouterCounts, scale: float = 1.0, shed: float = 0.0) -> Outcomes:
-    return _plus(known, scale, requests=step.requests, failed=step.failed, refused=step.invalid + shed)
+    refused = step.invalid + shed
+    return _plus(known, scale, requests=step.requests, ended=step.ended, failed=step.failed, refused=refused)
 
 
 def _scale(count: float) -> float:
@@ -55,7 +57,7 @@ def _worker_step(before: Side, after: Side) -> WorkerCounts:
 
 
 def _same_workers(before: Side, after: Side) -> bool:
-    return before.whole and after.whole and before.decode.keys() == after.decode.keys()
+    return before.whole and after.whole and {*before.prefill, *before.decode} == {*after.prefill, *after.decode}
 
 
 def _by_id(pool: Mapping[str, WorkerReading | None]) -> dict[int, WorkerReading]:
@@ -71,7 +73,7 @@ class Tally:
         self._busy_at = -math.inf
         self._trouble_at = -math.inf
         self._cache = RouterCounts()
-        self._ttft, self._itl = Rounds(), Rounds()
+        self._ttft, self._itl = Rounds(quantile=0.75), Rounds(quantile=0.5)
         self._queues: deque[tuple[float, dict[int, float], bool]] = deque(maxlen=_QUEUE_MEMORY)
         """When, the prompts on each new prefill worker, and whether the new decode workers were full."""
 
@@ -111,7 +113,7 @@ class Tally:
             self._update(cache_miss=round(max(_LEAST_MISS, counts.cache_miss), 3))
 
     def _note_queues(self, reading: Reading) -> None:
-        held = sum(seen.waiting_for_prefill for seen in reading.routers.values() if seen)
+        held = sum(seen.queued for seen in reading.routers.values() if seen)
         prompts = {worker: seen.in_flight + held for worker, seen in _by_id(reading.new.prefill).items()}
         waiting = any(seen.in_flight > seen.running for seen in reading.new.decode.values() if seen)
         # A queue behind a far smaller batch than the old workers run is the new revision's own doing.
@@ -137,9 +139,12 @@ class Tally:
             failed_readings=known.failed_readings + bool(step.failed),
             refused_readings=known.refused_readings + bool(step.invalid + shed),
         )
-        if _same_workers(last.new, reading.new) and _same_workers(last.old, reading.old):
-            due = share * (new.answered + old.answered)
-            self._update(split=_plus(known.split, scale, new=new.answered, old=old.answered, due=due))
+        held = any(seen.queued for each in (last, reading) for seen in each.routers.values() if seen)
+        if _same_workers(last.new, reading.new) and _same_workers(last.old, reading.old) and not held:
+            # A request counts when it was taken, so a backlog on either side skews nothing.
+            to_new = new.answered + reading.new.waiting - last.new.waiting
+            to_old = old.answered + reading.old.waiting - last.old.waiting
+            self._update(split=_plus(known.split, scale, new=to_new, old=to_old, due=share * (to_new + to_old)))
 
     def _time(
         self, reading: Reading, pairs: list[tuple[RouterReading, RouterReading]], step: RouterCounts, slo: Slo
@@ -151,12 +156,13 @@ class Tally:
                 if worker in new:
                     self._ttft.add_new(took, coldness * self._queued(worker, now - took))
                 elif worker in old:
-                    self._ttft.add_old(took, now)
+                    self._ttft.add_old(took)
             for worker, took in changed(early.itl, late.itl):
                 if worker in new:
-                    self._itl.add_new(took)
+                    # An aggregated worker's tokens wait while it reads other requests' prompts.
+                    self._itl.add_new(took, 1.0 if reading.new.prefill else coldness)
                 elif worker in old:
-                    self._itl.add_old(took, now)
+                    self._itl.add_old(took)
         self._update(
             ttft=self._vote(self._ttft, self._known.ttft, slo.ttft, _UNNOTICED_TTFT),
             itl=self._vote(self._itl, self._known.itl, slo.itl, _UNNOTICED_ITL),
@@ -176,12 +182,14 @@ class Tally:
 
     def _queued(self, worker: int, since: float) -> float:
         """How many prompts' time a request may have taken. The first pair can get more than its share of prompts."""
-        most = 1.0
+        depths, crowded = [], 0
         for at, prompts, full in reversed(self._queues):
-            most = math.inf if full else max(most, prompts.get(worker, 0))
-            if at < since or full:
+            depths.append(prompts.get(worker, 0))
+            crowded += full
+            if at < since:
                 break
-        return most
+        # It may also have waited for a decode worker that was as full as the old ones.
+        return math.inf if crowded >= len(depths) / 3 else max(1.0, *depths[-2:], fmean(depths))
 
 
 def _share(reading: Reading) -> float:

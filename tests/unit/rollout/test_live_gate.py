@@ -1,0 +1,127 @@
+"""The statistics of the gate on live traffic: on a seeded queueing model, and on single readings."""
+
+import math
+
+import pytest
+
+from benchmarks.gates import model
+from tandem.api.spec import Slo, Spec
+from tandem.api.traffic import LiveTraffic, Outcomes, Replies
+from tandem.rollout.live.judge import Rate, evidence, judge
+from tandem.rollout.live.readings import Reading, RouterCounts, RouterReading, Side, WorkerCounts, WorkerReading
+from tandem.rollout.live.tally import QUIET, Tally
+
+SEEDS = range(4)
+CAUGHT = {
+    "Fails every request": ("failed", 50),
+    "Fails 20%": ("failed", 100),
+    "Fails 5%": ("failed", 400),
+    "Refuses every request": ("refused", 50),
+    "Loops on 10%": ("loop", 300),
+    "Decode 3 times slower": ("between tokens", 400),
+    "Decode twice as slow, past `slo`": ("spec.slo.itl is 25ms", 600),
+    "A batch limit of 2": ("first token", 700),
+}
+
+
+def spec(**canary):
+    return Spec.model_validate({"model": {"name": "org/model"}, "decode": {}, "rollout": {"canary": canary}})
+
+
+@pytest.mark.parametrize("title", model.HEALTHY)
+def test_a_healthy_revision_is_let_go_and_never_rolled_back(title):
+    outcomes = [model.run(model.HEALTHY[title], seed) for seed in SEEDS]
+    assert [outcome.proof for outcome in outcomes if outcome.proof] == []
+    assert all(outcome.hold for outcome in outcomes)
+
+
+@pytest.mark.parametrize("title", CAUGHT)
+def test_a_bad_revision_is_caught_for_its_own_fault(title):
+    said, most = CAUGHT[title]
+    for seed in SEEDS:
+        outcome = model.run(model.BAD[title], seed)
+        assert outcome.proof and said in outcome.proof.message and outcome.requests <= most, (seed, outcome)
+
+
+@pytest.mark.parametrize("title", ["Fails 20%", "Decode 3 times slower"])
+def test_evidence_adds_up_across_restarts_that_no_single_run_would_outlast(title):
+    assert model.run(model.BAD[title], 0, restarts=lambda second: second % 12 == 0).proof
+
+
+def test_the_same_slowness_is_caught_once_no_cold_cache_explains_it():
+    cold = model.Case({"hit": 0.0}, model.Build(hit=0.95, prefill=0.5), burst=1)
+    slow = model.Case({"prefill": 10.0}, cold.old, burst=1)
+    assert model.run(cold, 0).proof is None and "first token" in model.run(slow, 0).proof.message
+
+
+def test_evidence_is_half_the_g_statistic_and_one_sided():
+    by_hand = 10 * math.log(2) + 90 * math.log(0.9 / 0.95) + 100 * math.log(1 / 0.95)
+    assert evidence(Rate(10, 100), Rate(0, 100)) == pytest.approx(by_hand)
+    assert evidence(Rate(0, 100), Rate(10, 100)) == evidence(Rate(5, 10), Rate(0, 0)) == 0
+
+
+FAILING = LiveTraffic(
+    before=Outcomes(requests=5000, ended=5000),
+    after=Outcomes(requests=1000, ended=1000, failed=50),
+    due=500,
+    failed_readings=20,
+)
+
+
+@pytest.mark.parametrize(("allowed", "fails"), [(0, True), (1, True), (5, True), (10, False), (100, False)])
+def test_max_error_percentage_is_of_the_new_revisions_own_requests(allowed, fails):
+    finding = judge(FAILING, spec(maxErrorPercentage=allowed))
+    assert bool(finding and finding.proven) == fails
+    assert not fails or ("50 of 1,000 (5.0%)" in finding.message and "about 10% of its share" in finding.message)
+
+
+def test_one_accident_is_a_doubt_and_no_proof():
+    assert not judge(FAILING.model_copy(update={"failed_readings": 1}), spec()).proven
+
+
+def test_an_earlier_incident_does_not_excuse_the_new_revision():
+    incident = Outcomes(requests=10_000, ended=10_000, failed=3000)
+    assert judge(FAILING.model_copy(update={"earlier": incident}), spec()).proven
+
+
+def test_loops_are_compared_only_when_both_revisions_count_them():
+    looping = LiveTraffic(new=Replies(finished=100, guarded=100, looped=40), old=Replies(finished=200))
+    assert judge(looping, spec()) is None
+    assert judge(looping.model_copy(update={"old": Replies(finished=200, guarded=200)}), spec()).proven
+
+
+def reading(at, counts, *, old_answers=True, new_batch=4):
+    new, old = (WorkerReading(frozenset([n]), WorkerCounts(), batch, batch) for n, batch in ((1, new_batch), (2, 4)))
+    routers = {"router": counts and RouterReading(counts)}
+    return Reading(at, routers, Side(decode={"new": new}), Side(decode={"old": old if old_answers else None}))
+
+
+def tallied(*readings, stored=None):
+    tally = Tally(stored)
+    return [tally.add(each, "Live", Slo()) for each in readings][-1]
+
+
+def test_errors_while_an_old_worker_is_silent_are_not_the_new_revisions():
+    counts = [RouterCounts(requests=10 * at, failed=5 * at) for at in range(6)]
+    assert tallied(*(reading(at, counts[at]) for at in range(6))).after.failed == 25
+    assert tallied(*(reading(at, counts[at], old_answers=at != 1) for at in range(6))).after.failed == 0
+
+
+@pytest.mark.parametrize(("batch", "counted"), [(4, 0), (1, 5)])
+def test_shed_requests_count_only_against_a_revision_that_had_room(batch, counted):
+    counts = RouterCounts(), RouterCounts(requests=10, shed=5)
+    assert tallied(*(reading(at, counts[at], new_batch=batch) for at in (0, 1))).after.refused == counted
+
+
+def test_a_router_that_restarts_or_misses_a_reading_is_not_counted_twice():
+    counts = [RouterCounts(100), RouterCounts(110), None, RouterCounts(130), RouterCounts(2), RouterCounts(12)]
+    assert tallied(*(reading(at, each) for at, each in enumerate(counts))).after.requests == 40
+
+
+def test_only_a_deployment_that_was_seen_to_be_idle_is_idle():
+    still, busier = RouterCounts(100), RouterCounts(101)
+    assert tallied(reading(0, still), reading(1, still)).quiet
+    assert not tallied(reading(0, still), reading(1, None)).quiet
+    assert not tallied(reading(0, still), reading(1, still), stored=FAILING).quiet
+    assert not tallied(reading(0, still), reading(1, busier), reading(QUIET, busier)).quiet
+    assert tallied(reading(0, still), reading(1, busier), reading(1 + QUIET, busier)).quiet
