@@ -69,7 +69,7 @@ BAD = {
     "batch": Scene(
         "Mocker, 2 aggregated",
         flags("decode", "--speedup-ratio", 0.1, replicas=2),
-        Shape(),
+        Shape(tokens=64),
         {"A batch limit of 1": flags("decode", "--speedup-ratio", 0.1, "--max-num-seqs", 1)},
     ),
     "refusals": Scene(

@@ -92,7 +92,8 @@ class Model:
         self.sent_to_new = 0
         for _ in range(case.past):
             refused, broke = (self._random.random() < share for share in (case.old.refuses, case.old.breaks))
-            self._counts.update(requests=1, ended=1)
+            self._counts.update(requests=1, ended=1, prompts=1, prompt_tokens=_PROMPT)
+            self._counts["cached_tokens"] += round(_PROMPT * case.old.hit)
             self._counts["invalid" if refused else "failed"] += refused or broke
         self._start(self._arrivals())
 

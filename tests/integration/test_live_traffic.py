@@ -10,13 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from click.testing import CliRunner
 
-from benchmarks.gates.cases import LONG, PAIRED, SLO, Scene, context, flags
+from benchmarks.gates.cases import LONG, SLO, Scene, context, flags
 from benchmarks.gates.load import Load, Shape
 from benchmarks.gates.rollouts import Rollouts
 from tandem.api import keys
 from tandem.cli.main import cli
 from tandem.sandbox.waiting import wait_until
 
+PAIR = {"prefill": {}, "decode": {}}
 _one_command = threading.Lock()
 
 
@@ -27,7 +28,7 @@ def promote(ns, *words):
 
 
 def short(ns):
-    rollouts = Rollouts(ns, "short", Scene("", PAIRED | SLO, Shape(words=LONG, rate=6)))
+    rollouts = Rollouts(ns, "short", Scene("", PAIR | SLO, Shape(words=LONG)))
     with rollouts.serving() as load:
         results = [rollouts.roll(load, context(tokens), warm_up=10) for tokens in (16, 1024)]
         since = len(load.sent)
@@ -36,7 +37,7 @@ def short(ns):
 
 
 def slow(ns):
-    rollouts = Rollouts(ns, "slow", Scene("", PAIRED | SLO, Shape(rate=6)))
+    rollouts = Rollouts(ns, "slow", Scene("", {"decode": {}} | SLO, Shape()))
     with rollouts.serving() as load:
         return rollouts.roll(load, flags("decode", "--speedup-ratio", 0.033), warm_up=10)
 

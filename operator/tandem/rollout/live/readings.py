@@ -23,9 +23,11 @@ class RouterCounts(NamedTuple):
     @property
     def cache_miss(self) -> float | None:
         """From two means, as a prompt is counted at its first token and its cached part only at its last."""
-        if not (self.prompt_tokens and self.prompts and self.cache_reports):
+        # An engine may report nothing for a prompt that missed altogether.
+        replies = max(self.cache_reports, self.ended - self.failed - self.invalid - self.shed)
+        if not (self.prompt_tokens and self.prompts and replies):
             return None
-        return max(0.0, 1 - self.cached_tokens / self.cache_reports / (self.prompt_tokens / self.prompts))
+        return max(0.0, 1 - self.cached_tokens / replies / (self.prompt_tokens / self.prompts))
 
 
 class WorkerCounts(NamedTuple):
