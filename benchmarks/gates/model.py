@@ -170,7 +170,7 @@ def run(case: Case, seed: int, restarts: Callable[[int], bool] = lambda second: 
         finding = judge(traffic, spec)
         if finding and finding.proven:
             return Outcome(finding, model.sent_to_new, held)
-        if not (held or finding) and traffic.new.finished >= hold.ENOUGH and second - LOADING >= hold.SHORTEST:
+        if not (held or finding) and hold.has_enough(traffic):
             held = second - LOADING
     return Outcome(None, model.sent_to_new, held)
 

@@ -37,9 +37,9 @@ def short(ns):
 
 
 def slow(ns):
-    rollouts = Rollouts(ns, "slow", Scene("", {"decode": {}} | SLO, Shape()))
+    rollouts = Rollouts(ns, "slow", Scene("", flags("decode", "--speedup-ratio", 3) | SLO, Shape()))
     with rollouts.serving() as load:
-        return rollouts.roll(load, flags("decode", "--speedup-ratio", 0.033), warm_up=10)
+        return rollouts.roll(load, flags("decode", "--speedup-ratio", 0.1), warm_up=10)
 
 
 def manual(ns):

@@ -48,6 +48,8 @@ class LiveTraffic(Stored):
     time: float = 0
     quiet: bool = False
     """The deployment is idle."""
+    first_reply: float = 0
+    """When the new revision first finished a request."""
     earlier: Outcomes = Outcomes()
     """From the routers' start to the rollout's."""
     before: Outcomes = Outcomes()

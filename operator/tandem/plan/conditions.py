@@ -26,6 +26,7 @@ class Reason(StrEnum):
     ROLLING_OUT = "RollingOut"
     ROUTERS_NOT_READY = "RoutersNotReady"
     SERVING = "Serving"
+    SHEDDING = "Shedding"
     SLEEPING = "Sleeping"
     SLOW_DECODE = "SlowDecode"
     SLOW_PREFILL = "SlowPrefill"

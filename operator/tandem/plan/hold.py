@@ -51,9 +51,13 @@ def may_advance(record: RolloutStatus, now: float) -> bool:
     return record.hold_passed_time is not None and now >= paused_until(record)
 
 
+def has_enough(traffic: LiveTraffic) -> bool:
+    return traffic.new.finished >= ENOUGH and traffic.time - traffic.first_reply >= SHORTEST
+
+
 def may_grow(record: RolloutStatus, spec: Spec) -> bool:
     """The autoscaler's new replicas may be of this revision, as nothing but `canary.duration` is left to wait for."""
-    enough = record.traffic is None or record.traffic.new.finished >= ENOUGH
+    enough = record.traffic is None or has_enough(record.traffic)
     waits = spec.rollout.canary.manual or record.doubt_time or not enough
     return record.hold_passed_time is not None or (began(record) is not None and not waits)
 
@@ -94,7 +98,7 @@ def advance(snapshot: Snapshot, record: RolloutStatus, stable: str | None) -> Ro
         return record
 
     canary = snapshot.spec.rollout.canary
-    enough = seen is None or seen.quiet or overdue or (seen.new.finished >= ENOUGH and now - since >= SHORTEST)
+    enough = seen is None or seen.quiet or overdue or has_enough(seen)
     if _promoted(snapshot, record) or (enough and not canary.manual and now - since >= seconds(canary.duration)):
         return record.model_copy(update={"traffic": record.traffic and seen, "hold_passed_time": timestamp(now)})
     return record

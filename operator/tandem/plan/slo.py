@@ -34,16 +34,31 @@ def _remedy(role: str, spec: Spec, status: Status, seen: PoolSample) -> str:
     return "The autoscaler has room to add replicas"
 
 
+def _pool(sample: Sample, role: str) -> PoolSample:
+    return sample.pools.get(role, PoolSample(ready=0))
+
+
+def _queues(samples: Sequence[Sample], spec: Spec) -> dict[str, float]:
+    """Decode comes first, and so takes the blame when no queue is longer than another."""
+    return {role: fmean(_pool(sample, role).queue_depth or 0 for sample in samples) for role in reversed(spec.pools)}
+
+
+def _shedding(samples: Sequence[Sample], spec: Spec, status: Status) -> ConditionState:
+    queues = _queues(samples, spec)
+    role = max(queues, key=lambda role: queues[role])
+    refused = fmean(sample.refused_per_second or 0 for sample in samples)
+    remedy = _remedy(role, spec, status, _pool(samples[-1], role))
+    message = f"{refused:,.1f} requests a second are refused, as the queue for {role} is full. {remedy}"
+    return ConditionState("False", Reason.SHEDDING, message)
+
+
 def _cause(samples: Sequence[Sample], spec: Spec, status: Status, *, first_token: bool) -> Cause:
-    def pool(sample: Sample, role: str) -> PoolSample:
-        return sample.pools.get(role, PoolSample(ready=0))
-
     def remedy(role: str) -> str:
-        return _remedy(role, spec, status, pool(samples[-1], role))
+        return _remedy(role, spec, status, _pool(samples[-1], role))
 
-    queues = {role: fmean(pool(sample, role).queue_depth or 0 for sample in samples) for role in spec.pools}
+    queues = _queues(samples, spec)
     longest = max(queues, key=lambda role: queues[role])
-    kv = fmean(pool(sample, DECODE).kv_utilization or 0 for sample in samples)
+    kv = fmean(_pool(sample, DECODE).kv_utilization or 0 for sample in samples)
     if kv >= _KV_FULL and not (first_token and longest == PREFILL and queues[longest] >= 1):
         return Cause(Reason.KV_CACHE_FULL, f"decode's KV cache is {kv:.0%} full. {remedy(DECODE)}")
     if first_token and queues[longest] >= 1:
@@ -54,7 +69,7 @@ def _cause(samples: Sequence[Sample], spec: Spec, status: Status, *, first_token
         role = PREFILL if spec.disaggregated else DECODE
         advice = f"More replicas will not help: raise spec.{role}.parallelism or spec.slo.ttft"
         return Cause(Reason.SLOW_PREFILL, f"{prompts} that long with no queue. {advice}")
-    batch = fmean((pool(sample, DECODE).in_flight or 0) / max(1, pool(sample, DECODE).ready) for sample in samples)
+    batch = fmean((_pool(sample, DECODE).in_flight or 0) / max(1, _pool(sample, DECODE).ready) for sample in samples)
     if batch >= 2:
         return Cause(Reason.SLOW_DECODE, f"each decode replica holds {batch:,.0f} requests. {remedy(DECODE)}")
     advice = "More replicas will not help: raise spec.decode.parallelism or spec.slo.itl"
@@ -89,13 +104,16 @@ class SloWatch:
     def _judge(self, spec: Spec, status: Status) -> ConditionState | None:
         known = self.state or status.condition("SLOMet")
         missing = known is not None and known.status == "False"
+        misses = 2 if missing else _MISSES
+        if len(refusing := [sample for sample, _ in self._samples if sample.refused_per_second]) >= misses:
+            return _shedding(refusing, spec, status)
         measured = {
             "ttft": ("time to first token", spec.slo.ttft, list(self._samples)),
             "itl": ("time between tokens", spec.slo.itl, [(each, each.itl_seconds) for each, _ in self._samples]),
         }
         for field, (words, slo, values) in measured.items():
             late = [(sample, value) for sample, value in values if slo and value and value > seconds(slo)]
-            if len(late) >= (2 if missing else _MISSES):
+            if len(late) >= misses:
                 cause = _cause([sample for sample, _ in late], spec, status, first_token=field == "ttft")
                 mean = format_latency(fmean(value for _, value in late))
                 message = f"the mean {words} is {mean}, and spec.slo.{field} is {slo}: {cause.message}"

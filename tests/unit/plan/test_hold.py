@@ -38,6 +38,9 @@ def test_with_traffic_the_first_pair_is_held_until_it_has_finished_enough():
     assert (ready.status, ready.reason) == ("False", "Canary") and "30 live requests: 3 so far" in ready.message
     assert available.message == f"revisions {cluster.status.current_revision} and {cluster.requested} can answer"
     assert cluster.asked(cluster.requested) == PAIR and not cluster.holds("Stalled")
+    see(cluster, 500, first_reply=cluster.now - 2)
+    cluster.run(30)
+    assert cluster.asked(cluster.requested) == PAIR, "two seconds say nothing of latency"
     see(cluster, hold.ENOUGH)
     assert cluster.ready().status.current_revision == cluster.requested
 

@@ -18,12 +18,12 @@ class Scene:
         self.cluster = VirtualCluster(**{"prefill": {}, "slo": SLO} | spec).ready()
         self.watch = SloWatch()
 
-    def see(self, times=WINDOW, *, ttft=0.5, itl=0.02, prefill=None, decode=None):
+    def see(self, times=WINDOW, *, ttft=0.5, itl=0.02, prefill=None, decode=None, **more):
         cluster = self.cluster
         pools = {role: PoolSample(1, **load or {}) for role, load in (("prefill", prefill), ("decode", decode))}
         for _ in range(times):
             cluster.now += PERIOD
-            sample = Sample(cluster.now, pools, requests_per_second=1, ttft_seconds=ttft, itl_seconds=itl)
+            sample = Sample(cluster.now, pools, requests_per_second=1, ttft_seconds=ttft, itl_seconds=itl, **more)
             self.watch.observe(sample, Spec.model_validate(cluster.body["spec"]), cluster.status)
             snapshot = cluster.snapshot()
             cluster.status = plan(replace(snapshot, probes=replace(snapshot.probes, slo=self.watch.state))).status()
@@ -42,6 +42,7 @@ AT_MOST = {"autoscaling": {"maxReplicas": 1}}
         ({"decode": {"replicas": 3}}, {"ttft": 9, "decode": {"queue_depth": 7}}, "Queueing", "1 of its 3 replicas"),
         ({}, {"ttft": None, "itl": None, "decode": {"queue_depth": 50}}, "Queueing", "50 requests wait for decode"),
         ({}, {"ttft": 9, "decode": {"queue_depth": 7, "kv_utilization": 0.97}}, "KVCacheFull", "97% full"),
+        ({}, {"refused_per_second": 7.5}, "Shedding", "7.5 requests a second are refused, as the queue for decode"),
         ({}, {"ttft": 3}, "SlowPrefill", "More replicas will not help"),
         ({}, {"itl": 0.18, "decode": {"in_flight": 64}}, "SlowDecode", "180 ms, and spec.slo.itl is 40ms: each"),
         ({}, {"itl": 0.18, "decode": {"in_flight": 1}}, "SlowDecode", "spec.decode.parallelism"),

@@ -123,6 +123,8 @@ class Tally:
         known, (_, prompts, full) = self._known, self._queues[-1]
         new, old = _worker_step(last.new, reading.new), _worker_step(last.old, reading.old)
         scale = _scale(known.new.finished)
+        if new.finished and not known.first_reply:
+            self._update(first_reply=reading.at)
         patient = new._replace(abandoned=0) if full else new
         self._update(new=_plus(known.new, scale, **patient._asdict()), old=_plus(known.old, scale, **old._asdict()))
         if not reading.old.whole:
