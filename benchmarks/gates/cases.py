@@ -23,7 +23,7 @@ _STUB_POD = {
     "containers": [{"name": "main", "env": [{"name": "PYTHONPATH", "value": "/stub"}], "volumeMounts": _MOUNTS}],
 }
 STUBS = {"workers": {"podTemplate": {"spec": _STUB_POD}}, "decode": {"replicas": 2}}
-PAIRED = {"prefill": {}, "decode": {"replicas": 2}}
+PAIRED = {"prefill": {"replicas": 1}, "decode": {"replicas": 2}}
 SLO = {"slo": {"ttft": "2s", "itl": "40ms"}}
 LONG = (1500,)
 
