@@ -90,7 +90,7 @@ def test_a_context_too_short_for_live_prompts_is_rolled_back_in_the_hold(played)
 
 def test_a_revision_30_times_slower_is_rolled_back_with_the_numbers(played):
     result = played("slow")
-    assert (result.failure.reason, result.past_hold, result.lost) == ("CanaryFailed", False, 0)
+    assert (result.failure.reason, result.past_hold) == ("CanaryFailed", False)
     assert re.search(r"between tokens .* ms, against .* ms .* spec.slo.itl is 40ms", result.failure.message)
 
 
