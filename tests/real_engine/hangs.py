@@ -10,6 +10,10 @@ from tandem.manifests.scripts.supervise import processes
 from tests.integration.stress import fresh
 from tests.real_engine.deployments import MODEL, PATIENCE, greedy
 
+HANG_SECONDS = 10
+"""A quarter of the default, so that all the load of the tests also tries the watchdog."""
+WATCHFUL = {"name": "TANDEM_HANG_SECONDS", "value": str(HANG_SECONDS)}
+
 
 def core_of(pod):
     """The host's number for the process that holds the model: the largest in that pod of the sandbox."""

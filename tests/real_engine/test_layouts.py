@@ -1,9 +1,13 @@
 """Replicas of several ranks, and SGLang. Each deployment is removed before the next, as each takes gigabytes."""
 
+import signal
+
 import pytest
 
 from tandem.sandbox import models
 from tandem.sandbox.cluster import Sandbox
+from tandem.sandbox.waiting import wait_until
+from tests.real_engine import hangs
 from tests.real_engine.deployments import MODEL, PATIENCE, PROMPTS, deploy, greedy, metric, ready
 
 pytestmark = pytest.mark.timeout(3 * PATIENCE)
@@ -33,9 +37,17 @@ def test_vllm_sends_kv_to_both_data_ranks_of_a_decode_replica(ns):
         assert metric(ns, decode, source="local_compute", **by_source) == 0
 
 
-def test_sglang_answers_through_prefill_and_decode(ns):
-    deploy(ns, engine={"name": "sglang"})
+def test_sglang_answers_through_prefill_and_decode_and_is_ended_when_it_freezes(ns):
+    watched = {"podTemplate": {"spec": {"containers": [{"name": "main", "env": [hangs.WATCHFUL]}]}}}
+    deploy(ns, engine={"name": "sglang"}, workers=watched)
     reply = greedy(ready(ns), PROMPTS[0])
     assert "Paris" in reply.text, reply
     assert reply.prefill_worker not in (None, reply.decode_worker)
     ns.wait_for("chat", "KVTransferHealthy", reason="Transferring")
+    assert [code for code, _ in hangs.too_long(ready(ns))] == [400] * 3
+
+    (prefill,), (decode,) = ns.pods("chat", "prefill"), ns.pods("chat", "decode")
+    assert hangs.long_prefill(ready(ns), 2500).ok  # Decode holds the request all the while, and has nothing to show.
+    assert not hangs.last_words(ns, prefill) + hangs.last_words(ns, decode)
+    hangs.signal_core(decode, signal.SIGSTOP)
+    wait_until(lambda: "EngineHungError" in hangs.last_words(ns, decode), "the frozen scheduler to be ended")

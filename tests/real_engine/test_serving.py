@@ -33,9 +33,6 @@ from tests.real_engine.deployments import (
 )
 
 pytestmark = pytest.mark.timeout(3 * PATIENCE)
-HANG_SECONDS = 10
-"""A quarter of the default, so that all the load of these tests also tries the watchdog."""
-WATCHFUL = {"name": "TANDEM_HANG_SECONDS", "value": str(HANG_SECONDS)}
 TOKENS_BY_SOURCE = "vllm:prompt_tokens_by_source_total"
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 CITY = {
@@ -72,7 +69,9 @@ def expected(aggregated):
 def pair(sandbox):
     """Its weights come by the download container. Without shared memory, its KV can only go by TCP."""
     ns = sandbox.namespace("pair")
-    tcp_alone = {"spec": {"containers": [{"name": "main", "env": [{"name": "UCX_TLS", "value": "tcp"}, WATCHFUL]}]}}
+    tcp_alone = {
+        "spec": {"containers": [{"name": "main", "env": [{"name": "UCX_TLS", "value": "tcp"}, hangs.WATCHFUL]}]}
+    }
     deploy(
         ns,
         model={"name": MODEL, "toolCallParser": "hermes"},
@@ -205,7 +204,7 @@ def test_a_long_prefill_and_the_queue_behind_it_are_not_taken_for_a_hang(pair):
         with ThreadPoolExecutor(3) as pool:
             replies = list(pool.map(hangs.long_prefill, [url] * 3, (words, 200, 200)))
         assert all(reply.ok for reply in replies), replies
-        if replies[0].first_token_seconds > 1.5 * HANG_SECONDS:
+        if replies[0].first_token_seconds > 1.5 * hangs.HANG_SECONDS:
             break
     assert [restarts(pair, pod) for pod in workers(pair)] == [0, 0]
 

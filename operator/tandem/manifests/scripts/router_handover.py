@@ -162,10 +162,15 @@ def keep_alive(port: int) -> None:
                 handle.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
 
 
-def await_sigterm(port: int) -> None:
-    while not signal.sigtimedwait({signal.SIGTERM}, 5):  # Dynamo listens for replies only once it has a request.
+def watch_listeners(port: int) -> None:
+    while True:  # Dynamo listens for replies only once it has a request.
+        time.sleep(5)
         with contextlib.suppress(OSError):
             keep_alive(port)
+
+
+def await_sigterm(port: int) -> None:
+    signal.sigwait({signal.SIGTERM})
     try:
         hand_over(port)
     finally:
@@ -176,5 +181,6 @@ def await_sigterm(port: int) -> None:
 if __name__ == "__main__":
     http_port, _, module, *sys.argv[1:] = sys.argv[1:]
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})  # Every later thread inherits this.
-    threading.Thread(target=await_sigterm, args=(int(http_port),), daemon=True).start()
+    for target in (await_sigterm, watch_listeners):
+        threading.Thread(target=target, args=(int(http_port),), daemon=True).start()
     runpy.run_module(module, run_name="__main__", alter_sys=True)
