@@ -22,8 +22,9 @@ _TRIES = 3
 _PAUSE = 3.0
 _POLL = 0.25
 _PLACEHOLDER_WAIT = 15.0
-ACTIVATION = 2.0
-"""From when a router lists both pools until its route through prefill is taken as built. It does not say when it is."""
+_ACTIVATION_POLLS = 120
+_SETTLE = 1.0
+"""For what a router does not show: the last step of building a route, and in modes other than KV all of it."""
 _NO_PLACEHOLDER = (
     "Not every router saw the canary's placeholder, so a few requests may have got 503 as the revision was admitted. "
     "Check spec.router.image and podTemplate."
@@ -190,6 +191,11 @@ class CanaryRun:
             return bool(workers.get(keys.PREFILL) and workers.get(keys.DECODE))
 
         if self.preparing and await self._all_routers(paired):
-            await asyncio.sleep(ACTIVATION)
+            for _ in range(_ACTIVATION_POLLS):
+                asked = (routing.activating(self._http, ip, self._namespace) for ip in self._routers)
+                if not any(await asyncio.gather(*asked)):
+                    break
+                await asyncio.sleep(_POLL)
+            await asyncio.sleep(_SETTLE)
             self.prepared = True
             self._wake()

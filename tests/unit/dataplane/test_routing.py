@@ -1,3 +1,7 @@
+import asyncio
+import json
+import subprocess
+import sys
 from urllib.parse import unquote
 
 import pytest
@@ -5,7 +9,8 @@ from aiohttp import web
 
 from tandem.dataplane.demand import held
 from tandem.dataplane.http import MAX_BODY, url
-from tandem.dataplane.routing import routable, workers
+from tandem.dataplane.routing import activating, routable, workers
+from tandem.manifests import scripts
 from tests.unit.dataplane.pods import address, drop
 
 
@@ -66,3 +71,38 @@ async def test_workers_are_counted_by_type_also_in_a_namespace_that_is_not_ready
     assert await workers(http, router.ip, "qwen", "q-new") == {"decode": 2, "encode": 0}
     assert await workers(http, router.ip, "qwen", "q-old") == {}
     assert await workers(http, (await pods.start(8000, drop)).ip, "qwen", "q-new") is None
+
+
+def starting(registered, asked=None):
+    """A router that lists a pair, and has registered the workers with these ids."""
+    pair = [("backend", 1), ("prefill", 2)]
+    instances = [{"namespace": "q-new", "component": c, "endpoint": "generate", "instance_id": n} for c, n in pair]
+
+    async def reply(request):
+        if request.path != "/metrics":
+            return web.Response(text=json.dumps({"data": ["qwen"], "instances": instances}))
+        lines = [f'dynamo_component_router_worker_registered{{router_worker_id="{n}"}} 1\n' for n in registered]
+        if asked is not None:
+            asked.put_nowait(len(lines))
+        return web.Response(text="".join(lines))
+
+    return reply
+
+
+@pytest.mark.parametrize(("registered", "expected"), [([1], True), ([1, 2], False), ([], False)])
+async def test_a_kv_router_is_activating_until_it_has_registered_a_prefill_worker(pods, http, registered, expected):
+    router = await pods.start(8000, starting(registered))
+    assert await activating(http, router.ip, "q-new") == expected
+    assert not await activating(http, router.ip, "q-other")
+
+
+async def test_a_new_router_has_not_started_until_its_route_through_prefill_is_built(pods):
+    registered, asked = [1], asyncio.Queue()
+    router = await pods.start(8000, starting(registered, asked))
+    argv = [sys.executable, *scripts.command("router_start", 8000, 60)[1:]]
+    variables = {"DYN_HTTP_HOST": router.ip, "DYN_NAMESPACE_PREFIX": "q"}
+    probe = asyncio.create_task(asyncio.to_thread(subprocess.run, argv, env=variables, check=True))
+    async with asyncio.timeout(30):
+        assert [await asked.get(), await asked.get()] == [1, 1]
+        registered.append(2)
+        await probe
