@@ -48,6 +48,8 @@ class Case:
     """The rate is this many times higher for about 8 s in every 40."""
     junk: float = 0.0
     """The share of requests that are invalid, from a random time on."""
+    bunched: float = 0.0
+    """The share of tokens that reach the router together with the one before."""
     past: int = 5000
     """Requests that the routers had answered before the edit."""
     slo: dict[str, str] = field(default_factory=dict)
@@ -135,8 +137,11 @@ class Model:
         self._counts.update(prompts=1, prompt_tokens=round(length * _PROMPT))
         decode.counts["answered"] += 1
         yield self.now + seconds
-        self._itl[decode.id, "0"] = itl * draw.lognormvariate(0, 0.3)
+        self._itl[decode.id, "0"] = (
+            itl * draw.lognormvariate(0, 0.3) * (1e-3 if draw.random() < self._case.bunched else 1)
+        )
         self._counts.update(ended=1, cache_reports=1, cached_tokens=round(length * _PROMPT * build.hit))
+        self._counts.update(gaps=_TOKENS, gap_seconds=itl * _TOKENS)
         self._counts["failed"] += draw.random() < build.breaks
         decode.counts.update(finished=1, guarded=1, looped=draw.random() < build.loops)
         decode.in_flight -= 1
@@ -186,6 +191,7 @@ HEALTHY = {
     ),
     "Both revisions fail 5% and refuse 10%": Case(old=Build(breaks=0.05, refuses=0.1)),
     "The same, on routers that have just started": Case(old=Build(breaks=0.05, refuses=0.1), past=0),
+    "A busy router that gets half of all tokens in bunches": Case(bunched=0.5),
     "Both revisions loop on 5%": Case(old=Build(loops=0.05)),
     "A client begins to send 30% invalid requests": Case(junk=0.3),
     "The new revision fails 0.5%": Case({"breaks": 0.005}),

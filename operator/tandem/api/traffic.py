@@ -65,5 +65,7 @@ class LiveTraffic(Stored):
     old: Replies = Replies()
     cache_miss: float = 1
     """The share of prompt tokens that no cache held, before the new revision took traffic."""
+    usual_itl: float = 0
+    """The mean time between tokens at that time."""
     ttft: Latency = Latency()
     itl: Latency = Latency()

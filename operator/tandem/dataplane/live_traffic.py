@@ -28,6 +28,8 @@ _ROUTER_SERIES = (
     "input_sequence_tokens_sum",
     "cached_tokens_count",
     "cached_tokens_sum",
+    "inter_token_latency_seconds_count",
+    "inter_token_latency_seconds_sum",
     "worker_last_time_to_first_token_seconds",
     "worker_last_inter_token_latency_seconds",
 )
@@ -90,6 +92,8 @@ def _router(metrics: Metrics) -> RouterReading | None:
         prompt_tokens=served("input_sequence_tokens_sum"),
         cache_reports=served("cached_tokens_count"),
         cached_tokens=served("cached_tokens_sum"),
+        gaps=served("inter_token_latency_seconds_count"),
+        gap_seconds=served("inter_token_latency_seconds_sum"),
     )
     in_flight, pending = served("inflight_requests"), served("router_queue_pending_requests")
     if math.isnan(sum((*counts, in_flight, pending))):

@@ -71,7 +71,7 @@ def _never_answers(traffic: LiveTraffic) -> Finding | None:
 
 def _to_store(stored: LiveTraffic | None, seen: LiveTraffic) -> LiveTraffic | None:
     """Every reading would be a write, so the status follows at a distance, and not at all while nothing happens."""
-    known = stored or LiveTraffic(earlier=seen.earlier, cache_miss=seen.cache_miss)
+    known = stored or LiveTraffic(earlier=seen.earlier, cache_miss=seen.cache_miss, usual_itl=seen.usual_itl)
     same = seen.model_copy(update={"time": known.time, "quiet": known.quiet}) == known
     return stored if same or seen.time - known.time < _STORE_EVERY else seen
 

@@ -19,6 +19,9 @@ class RouterCounts(NamedTuple):
     prompt_tokens: float = 0
     cache_reports: float = 0
     cached_tokens: float = 0
+    gaps: float = 0
+    """Between tokens."""
+    gap_seconds: float = 0
 
     @property
     def cache_miss(self) -> float | None:

@@ -72,7 +72,7 @@ class Tally:
         self._routers: dict[str, RouterReading] = {}
         self._busy_at = -math.inf
         self._trouble_at = -math.inf
-        self._cache = RouterCounts()
+        self._usual = RouterCounts()
         self._ttft, self._itl = Rounds(quantile=0.75), Rounds(quantile=0.5)
         self._queues: deque[tuple[float, dict[int, float], bool]] = deque(maxlen=_QUEUE_MEMORY)
         """When, the prompts on each new prefill worker, and whether the new decode workers were full."""
@@ -91,14 +91,14 @@ class Tally:
             if self._fresh and phase == "Hidden":
                 lifetime = total(RouterCounts, (seen.counts for seen in heard.values()))
                 self._update(earlier=_outcomes(Outcomes(), lifetime, _scale(lifetime.requests)))
-                self._learn_cache(lifetime)
+                self._learn_usual(lifetime)
             return None
 
         self._update(time=reading.at, quiet=reading.at - self._busy_at >= QUIET)
         if phase == "Hidden":
             self._update(before=_outcomes(self._known.before, step, _scale(self._known.before.requests)))
-            self._cache = total(RouterCounts, (self._cache, step))
-            self._learn_cache(self._cache)
+            self._usual = total(RouterCounts, (self._usual, step))
+            self._learn_usual(self._usual)
         elif phase == "Live":
             self._note_queues(reading)
             self._count(last, reading, step)
@@ -108,9 +108,11 @@ class Tally:
     def _update(self, **fields: object) -> None:
         self._known = self._known.model_copy(update=fields)
 
-    def _learn_cache(self, counts: RouterCounts) -> None:
+    def _learn_usual(self, counts: RouterCounts) -> None:
         if counts.cache_miss is not None:
             self._update(cache_miss=round(max(_LEAST_MISS, counts.cache_miss), 3))
+        if counts.gaps:
+            self._update(usual_itl=round(counts.gap_seconds / counts.gaps, 6))
 
     def _note_queues(self, reading: Reading) -> None:
         held = sum(seen.queued for seen in reading.routers.values() if seen)
@@ -164,7 +166,8 @@ class Tally:
                     # An aggregated worker's tokens wait while it reads other requests' prompts.
                     self._itl.add_new(took, 1.0 if reading.new.prefill else coldness)
                 elif worker in old:
-                    self._itl.add_old(took)
+                    # A busy router gets tokens in bunches, and the gaps inside a bunch are next to nothing.
+                    self._itl.add_old(max(took, self._known.usual_itl))
         self._update(
             ttft=self._vote(self._ttft, self._known.ttft, slo.ttft, _UNNOTICED_TTFT),
             itl=self._vote(self._itl, self._known.itl, slo.itl, _UNNOTICED_ITL),
