@@ -67,9 +67,12 @@ def _read(reply: Json) -> Generation:
     if "tokens" in logprobs:
         pairs = list(zip(logprobs["tokens"], logprobs["top_logprobs"], strict=False))
     else:
-        pairs = [(one["token"], one["top_logprobs"]) for one in logprobs.get("content") or ()]
+        pairs = [
+            (one["token"], {each["token"]: each["logprob"] for each in one["top_logprobs"]})
+            for one in logprobs.get("content") or ()
+        ]
     steps = [
-        Step(int(token.removeprefix(_ID)), _by_token(top))
+        Step(int(token.removeprefix(_ID)), _numbers(top))
         for token, top in takewhile(lambda pair: pair[0].startswith(_ID) and pair[1], pairs)
     ]
     if ids := nvext.get("completion_token_ids"):
@@ -79,8 +82,8 @@ def _read(reply: Json) -> Generation:
     return Generation(steps, int(reply["usage"]["prompt_tokens"]), prompt_ids and list(map(int, prompt_ids)))
 
 
-def _by_token(top: Sequence[Json]) -> dict[str, float]:
-    found = {str(one["token"]): float(one["logprob"]) for one in top}
+def _numbers(top: Json) -> dict[str, float]:
+    found = {token: float(logprob) for token, logprob in top.items()}
     if any(map(math.isnan, found.values())):
         raise ValueError("a logprob is not a number")
     return found

@@ -74,8 +74,9 @@ class Model:
             tops.append(top(logprobs, 20 if chat else 5))
             ids.append(next(iter(tops[-1])))
         tokens = [f"token_id:{token}" for token in ids]
-        tops = [[{"token": f"token_id:{token}", "logprob": value} for token, value in one.items()] for one in tops]
-        content = [{"token": token, "top_logprobs": one} for token, one in zip(tokens, tops, strict=True)]
+        tops = [{f"token_id:{token}": value for token, value in one.items()} for one in tops]
+        listed = [[{"token": token, "logprob": value} for token, value in one.items()] for one in tops]
+        content = [{"token": token, "top_logprobs": one} for token, one in zip(tokens, listed, strict=True)]
         logprobs = {"content": content} if chat else {"tokens": tokens, "top_logprobs": tops}
         nvext = {"completion_token_ids": ids, "engine_data": {"prompt_token_ids": prompt} if self.tells_ids else None}
         choice = {"logprobs": logprobs if self.scores and "logprobs" in body else None}
