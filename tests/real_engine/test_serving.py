@@ -31,9 +31,11 @@ from tests.real_engine.deployments import (
     settle,
     streams,
 )
+from tests.real_engine.rollouts import roll_out, rope
 
 pytestmark = pytest.mark.timeout(3 * PATIENCE)
 TOKENS_BY_SOURCE = "vllm:prompt_tokens_by_source_total"
+LOOPS_STOPPED = "tandem_loop_guard_stopped_total"
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 CITY = {
     "type": "object",
@@ -268,7 +270,7 @@ def test_a_rollout_to_ngram_speculation_loses_no_stream_and_keeps_the_text(pair,
     scale(pair, prefill=1, decode=1)
     before = status(pair)["currentRevision"]
     with load(url, clients=1, tokens=40, model=MODEL, limit=2 * PATIENCE) as replies:
-        edit(pair, model={"speculative": {"method": "ngram"}})
+        edit(pair, model={"speculative": {"method": "ngram"}, "loopGuard": {"maxRepeatedTokens": 32}})
         ready(pair)
         revision = status(pair)["currentRevision"]
         wait_until(lambda: {pod["metadata"]["labels"][keys.REVISION_LABEL] for pod in workers(pair)} == {revision})
@@ -279,6 +281,40 @@ def test_a_rollout_to_ngram_speculation_loses_no_stream_and_keeps_the_text(pair,
 
     assert answers(url) == expected
     assert metric(pair, only(pair, "decode"), "vllm:spec_decode_num_accepted_tokens_total") > 0
+    found = status(pair)["fidelity"]
+    assert (found["revision"], found["result"]) == (revision, "Passed") and found["tokens"] > 150, found
+    assert metric(pair, only(pair, "decode"), TOKENS_BY_SOURCE, source="local_compute") == 0
+
+
+def test_the_loop_guard_ends_a_loop_with_a_reason_and_lets_a_table_pass(pair):
+    """The rollout above has turned it on."""
+    url, decode = ready(pair), only(pair, "decode")
+
+    def go_on(text, tokens):
+        body = {"model": MODEL, "prompt": text * 30, "temperature": 0, "max_tokens": tokens}
+        body["nvext"] = {"extra_fields": ["stop_reason"]}
+        reply = httpx.post(f"{url}/v1/completions", json=body, trust_env=False, timeout=PATIENCE).json()
+        (choice,) = reply["choices"]
+        assert choice["text"].startswith(text * 7) and choice["finish_reason"] == "length", reply
+        return reply["usage"]["completion_tokens"], reply.get("nvext", {}).get("stop_reason")
+
+    stopped, written = (metric(pair, decode, name) for name in (LOOPS_STOPPED, "vllm:generation_tokens_total"))
+    tokens, reason = go_on(" the cat sat.", 4000)
+    assert reason == "repetition_detected" and 32 < tokens < 64
+    assert go_on("| a | b |\n", 72) == (72, None)
+    assert metric(pair, decode, LOOPS_STOPPED) == stopped + 1
+    wait_until(lambda: metric(pair, decode, "vllm:num_requests_running") == 0, "the engine to drop the loop")
+    assert metric(pair, decode, "vllm:generation_tokens_total") - written < 300
+
+
+def test_a_wrong_rope_base_passes_the_probe_and_is_rolled_back_having_served_nobody(pair, expected):
+    outcome = roll_out(pair, {"spec": rope(10_000)})
+    found = outcome.fidelity
+    assert (found["result"], outcome.promoted, outcome.served_by_new) == ("Failed", False, 0), outcome
+    assert found["divergence"] > 3 * found["limit"] and found["topTokenAgreement"] > 0.7
+    assert f"{found['divergence']:g} nats" in pair.condition("chat", "Stalled")["message"]
+    edit(pair, engine={"extraArgs": None})
+    assert answers(ready(pair)) == expected
 
 
 def test_stalled_quotes_the_engines_root_cause(sandbox):
