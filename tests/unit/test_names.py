@@ -19,7 +19,7 @@ def by_kind(name):
         "Service": {names.service(name), names.discovery_service(name), names.members_service(name)}
         | {names.revision_service(name, shown) for shown in (REVISION, "canary")},
         "Deployment": {names.part(name, role) for role in ("router", "canary", "activator")}
-        | {names.pool(name, *pool) for pool in (*pools, ("baseline", REVISION))},
+        | {names.pool(name, *pool) for pool in (*pools, ("baseline", REVISION), ("placeholder", REVISION))},
         "StatefulSet": {names.group(name, *pool, index) for pool in pools for index in (0, 4095)},
         "Job": {names.pool(name, "download", REVISION)},
         "ServiceAccount": {names.account(name)},

@@ -31,6 +31,7 @@ PREFILL = "prefill"
 DECODE = "decode"
 ROUTER = "router"
 CANARY = "canary"
+PLACEHOLDER = "placeholder"
 ACTIVATOR = "activator"
 DOWNLOAD = "download"
 

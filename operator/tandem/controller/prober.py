@@ -12,7 +12,7 @@ from tandem.api.status import Status
 from tandem.api.units import epoch, seconds
 from tandem.autoscaling.policy import PoolState, Recommendation, Scaler
 from tandem.autoscaling.signals import PERIOD, Sample
-from tandem.controller import traffic_watch
+from tandem.controller import closing_watch, traffic_watch
 from tandem.controller.canary_run import CanaryRun
 from tandem.controller.fidelity import ReadConfigMap, no_config_map
 from tandem.dataplane import demand, routing
@@ -86,6 +86,7 @@ class Prober:
         self._spec: Spec | None = None
         self._idle_timeout: float | None = None
         self._activators: list[str] = []
+        self._closing = closing_watch.ClosingWatch(http, wake)
         self._canary = CanaryRun(http, wake, config_map)
 
     def results(self) -> ProbeResults:
@@ -98,6 +99,7 @@ class Prober:
             idle=self._idle,
             demand=self._demand,
             canaries={canary.key: canary.result} if canary.key and canary.result else {},
+            closed=self._closing.closed,
             prepared=canary.key if canary.prepared else None,
             transfer=self._transfer,
             slo=self._slo.state,
@@ -179,6 +181,8 @@ class Prober:
         self._run("demand", self._check_demand, _DEMAND_PERIOD, bool(self._activators))
         self._run("canary", self._canary.probe, _CANARY_PERIOD, self._canary.probing)
         self._run("admission", self._canary.await_routers, _CANARY_PERIOD, self._canary.preparing)
+        self._closing.follow(snapshot, lambda revision: _workers(snapshot, revision))
+        self._run("closing", self._closing.check, closing_watch.PERIOD, self._closing.waiting)
 
     def stop(self) -> None:
         for task in self._loops.values():

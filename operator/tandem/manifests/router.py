@@ -164,3 +164,28 @@ def build_baseline_deployment(owner: Metadata, spec: Spec, revision: Revision) -
     body["metadata"]["name"] = names.pool(owner.name, "baseline", revision.name)
     body["spec"]["selector"]["matchLabels"] = common.selector(owner, keys.CANARY, revision.name)
     return body
+
+
+def build_placeholder_deployment(owner: Metadata, spec: Spec, image: str, revision: Revision) -> Json:
+    """Makes the routers pass over a revision that is leaving. It is placed like a router, and runs none."""
+    pod = _pod(owner, spec.router, image, keys.PLACEHOLDER)
+    pod["metadata"]["labels"] |= {keys.REVISION_LABEL: revision.name, keys.DISCOVERABLE_LABEL: "true"}
+    pod["spec"]["terminationGracePeriodSeconds"] = 1
+    container = pod["spec"]["containers"][0]
+    container["resources"] = {"requests": {"cpu": "50m", "memory": "128Mi"}}
+    container["env"] += [
+        env("DYN_NAMESPACE", f"{names.dynamo_namespace(owner.name)}-{revision.name}"),
+        env("TANDEM_SERVED_NAME", revision.served_name),
+    ]
+    body = _deployment(owner, spec.router, keys.PLACEHOLDER, 1, pod)
+    body["metadata"]["name"] = names.pool(owner.name, keys.PLACEHOLDER, revision.name)
+    body["spec"]["selector"]["matchLabels"] = common.selector(owner, keys.PLACEHOLDER, revision.name)
+    main = main_container(body["spec"]["template"])
+    for field in ("args", "lifecycle", "startupProbe", "readinessProbe", "livenessProbe"):
+        main.pop(field, None)
+    # Without a port named `http`, the activator does not take it for a router.
+    main |= {
+        "command": scripts.command("placeholder"),
+        "ports": [{"name": "system", "containerPort": keys.SYSTEM_PORT}],
+    }
+    return body

@@ -47,7 +47,8 @@ def _still_needed(snapshot: Snapshot, stable: str, record: RolloutStatus, target
     """A revision that failed after its canary has replaced capacity, and serves until the last good one has it back."""
     if not (record.failure and record.failure.reason != CANARY_FAILED and record.admitted_time):
         return False
-    return any(len(snapshot.members[stable, role].ready) < pool.desired_replicas for role, pool in targets.items())
+    short = any(len(snapshot.members[stable, role].ready) < pool.desired_replicas for role, pool in targets.items())
+    return short or not snapshot.routable(stable)
 
 
 def wanted(

@@ -20,7 +20,7 @@ from tandem.manifests import (
     weights,
     workloads,
 )
-from tandem.plan import admission, multinode
+from tandem.plan import admission, closing, multinode
 from tandem.plan.admission import Visibility
 from tandem.plan.decisions import Decisions
 from tandem.plan.diagnosis import is_stuck
@@ -112,6 +112,14 @@ def _probe_routers(snapshot: Snapshot, decisions: Decisions, update: str) -> Ite
         yield router.build_baseline_deployment(owner, spec, snapshot.revisions[stable])
 
 
+def _closed(snapshot: Snapshot, decisions: Decisions) -> Iterator[str]:
+    """The revisions that have a placeholder. It stays until their last pair is no longer whole."""
+    for name, counts in decisions.counts.items():
+        going = name != decisions.goal and snapshot.can_serve(name) and not all(counts.values())
+        if name in decisions.closing or (going and closing.placeholder(snapshot, name)):
+            yield name
+
+
 def _routers(snapshot: Snapshot, decisions: Decisions, update: str, wanted: DesiredChildren) -> None:
     owner, spec = snapshot.owner, snapshot.spec
     # A new image reaches the Service only with its revision's promotion, so a rollback has nothing to undo.
@@ -122,6 +130,8 @@ def _routers(snapshot: Snapshot, decisions: Decisions, update: str, wanted: Desi
         wanted.objects.append(routers)
         if decisions.probing:
             wanted.objects += _probe_routers(snapshot, decisions, update)
+        for name in _closed(snapshot, decisions):
+            wanted.objects.append(router.build_placeholder_deployment(owner, spec, image, snapshot.revisions[name]))
         if decisions.sleep.phase:
             served = snapshot.revisions[decisions.goal or update].served_name
             wanted.objects.append(activator.build_deployment(owner, spec, served, snapshot.site))

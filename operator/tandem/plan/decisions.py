@@ -31,6 +31,8 @@ class Decisions:
     downloading: bool = False
     probing: bool = False
     """The canary has yet to pass its probe, or to be admitted."""
+    closing: frozenset[str] = frozenset()
+    """Revisions whose last replicas wait until no request is on its way to them."""
     stalled: Failure | None = None
 
 
@@ -145,6 +147,7 @@ def _decide_counts(snapshot: Snapshot, decisions: Decisions, record: RolloutStat
         decisions,
         stable=stable,
         counts=step.counts,
+        closing=step.closing,
         group_restarts=multinode.without_retired(snapshot, decisions.group_restarts, step.counts, goal),
         rollout=None if done else record.model_copy(update={"kept": step.kept, "freeing": step.freeing}),
         probing=not waiting and stable not in (None, goal) and record.admitted_time is None,

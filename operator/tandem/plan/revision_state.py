@@ -1,5 +1,6 @@
 """Turns pods and nodes into the counts that the planner works with."""
 
+from tandem.plan import closing
 from tandem.plan.replicas import PoolReplicas
 from tandem.plan.snapshot import Snapshot
 from tandem.rollout.node_fit import could_run
@@ -54,5 +55,5 @@ def revision_states(snapshot: Snapshot, goal: str) -> dict[str, RevisionState]:
                     if snapshot.revisions[goal].resolved.pools[taker].gpu_resource == placement.gpu_resource
                 },
             )
-        result[name] = RevisionState(pools, snapshot.routable(name))
+        result[name] = RevisionState(pools, snapshot.routable(name), closing.is_open(snapshot, name))
     return result

@@ -107,7 +107,12 @@ def check_deadline(
     )
     held = hold.began(rollout) is not None and not rollout.hold_passed_time
     waits = waits or (held and states[rollout.revision].serving)
-    if waits or rollout.progress_time is None or any(pod.downloading for pod in _pods(snapshot, rollout.revision)):
+    if (
+        waits
+        or step.closing
+        or rollout.progress_time is None
+        or any(pod.downloading for pod in _pods(snapshot, rollout.revision))
+    ):
         return None
     deadline = snapshot.spec.rollout.progress_deadline
     allowed = seconds(deadline)

@@ -58,6 +58,8 @@ class ProbeResults:
     canaries: Mapping[Attempt, CanaryResult] = field(default_factory=dict)
     prepared: Attempt | None = None
     """Every live router has built its route to this attempt's revision."""
+    closed: frozenset[str] = frozenset()
+    """Revisions that have a placeholder, and no request on its way to them."""
     transfer: ConditionState | None = None
     """The KVTransferHealthy condition."""
     slo: ConditionState | None = None

@@ -10,7 +10,7 @@ read from those counts, so a restart loses nothing. On each pass it does this:
 4. If the new pods cannot get GPUs, stops as few old replicas as will make room (`reclaim`). If that does not get
    them scheduled, it restores those replicas and reports the rollout as blocked.
 5. Applies the budget: counts go down at once, and up only while the GPUs of all live pods still fit.
-6. Keeps a leaving revision's last decode replica until its prefill pods are gone.
+6. Keeps a leaving revision's last pair until it is closed to requests, and its decode replica until prefill has gone.
 
 For example, with targets of 2 prefill and 4 decode replicas (written 2+4, so n is 4) and GPUs to spare:
 
@@ -81,7 +81,17 @@ def next_step(state: RolloutInput) -> RolloutStep:
     kept = {name: kept.get(name, dict.fromkeys(state.revisions[name].pools, 0)) for name in state.old}
     # Room in the budget goes to the first in line.
     line = {**kept, state.goal: wanted} if freeing and freeing.in_vain else {state.goal: wanted, **kept}
-    return RolloutStep(_decode_last(state, _within_budget(state, line)), kept, freeing, blocked)
+    counts = _within_budget(state, line)
+    closing = frozenset(name for name in state.old if not any(counts[name].values()) and _closes_first(state, name))
+    counts |= {name: dict.fromkeys(counts[name], 1) for name in closing}
+    return RolloutStep(_decode_last(state, counts), kept, freeing, blocked, closing)
+
+
+def _closes_first(state: RolloutInput, name: str) -> bool:
+    """Not if its answers are wrong, nor if the requests have nowhere else to go."""
+    revision = state.revisions[name]
+    elsewhere = any(other.serving for other in state.revisions.values() if other is not revision)
+    return revision.open and revision.can_serve and elsewhere and name not in state.condemned
 
 
 def _decode_last(state: RolloutInput, counts: Counts) -> Counts:

@@ -43,6 +43,8 @@ class RevisionState:
     pools: Mapping[str, PoolCounts]
     routable: bool = False
     """Every router can route to it."""
+    open: bool = False
+    """Requests may be on their way to it."""
 
     @property
     def can_serve(self) -> bool:
@@ -109,3 +111,5 @@ class RolloutStep:
     freeing: Freeing | None = None
     blocked: Failure | None = None
     """Why the rollout cannot go on."""
+    closing: frozenset[str] = frozenset()
+    """Revisions that are to get no new request, and keep one replica of each role until none is on its way."""

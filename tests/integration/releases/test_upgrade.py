@@ -36,7 +36,9 @@ SERVING = {
     "failed": {"prefill": None},
 }
 BAD_EDIT = {"decode": {"extraArgs": ["--no-such-flag"]}}
-OF_WORKERS = f"{keys.DEPLOYMENT_LABEL},{keys.ROLE_LABEL} notin ({keys.ROUTER},{keys.CANARY},{keys.ACTIVATOR})"
+OF_WORKERS = (
+    f"{keys.DEPLOYMENT_LABEL},{keys.ROLE_LABEL} notin ({keys.ROUTER},{keys.CANARY},{keys.PLACEHOLDER},{keys.ACTIVATOR})"
+)
 
 
 @dataclass

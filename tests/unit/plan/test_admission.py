@@ -128,6 +128,34 @@ def test_a_revert_to_a_revision_whose_last_pods_are_leaving_is_probed_like_any_o
     assert cluster.ready().routable() == {first}
 
 
+@pytest.mark.parametrize("pools", [PAIRS, {}])
+def test_the_last_old_replicas_go_only_once_the_routers_pass_their_revision_over(pools):
+    cluster = VirtualCluster(**pools).ready()
+    old, before = cluster.requested, []
+    cluster.edit(engine={"image": "v2"})
+    cluster.checks.append(lambda: old in cluster.whole() and before.append(old in cluster.routable()))
+    cluster.ready()
+    assert before[0] and not before[-1] and not cluster.pods(keys.PLACEHOLDER)
+
+
+def test_a_revert_opens_a_closing_revision_again():
+    cluster = VirtualCluster(**PAIRS).ready()
+    old = cluster.requested
+    cluster.edit(engine={"image": "v2"})
+    cluster.until(lambda: cluster.pods(keys.PLACEHOLDER)).tick()
+    cluster.edit(engine={"image": None})
+    cluster.reconcile()
+    assert old in cluster.routable() and cluster.ready().routable() == {old}
+
+
+def test_a_placeholder_that_never_starts_delays_a_rollout_and_does_not_fail_it():
+    cluster = VirtualCluster(**PAIRS, rollout={"progressDeadline": "50s"}).ready()
+    cluster.edit(engine={"image": "v2"})
+    (pod,) = cluster.until(lambda: cluster.pods(keys.PLACEHOLDER)).pods(keys.PLACEHOLDER)
+    cluster.running[pod.name].spec = {"containers": [{"image": "hang"}]}
+    assert cluster.ready().status.current_revision == cluster.requested and cluster.now > pod.created + 60
+
+
 def test_a_released_revision_serves_as_it_is_and_is_rolled_from_and_back_to(monkeypatch):
     def as_released(*args):
         pod = build(*args)

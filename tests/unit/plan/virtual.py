@@ -166,7 +166,7 @@ class VirtualCluster:
         """Those that get live requests: shown, and without a placeholder in sight."""
         return self.shown() - {
             pod.revision
-            for pod in self.pods(keys.CANARY, ready=True)
+            for pod in (*self.pods(keys.CANARY, ready=True), *self.pods(keys.PLACEHOLDER, ready=True))
             if self._discovered(self.running[pod.name].labels)
         }
 
@@ -188,6 +188,7 @@ class VirtualCluster:
             idle=self.idle,
             demand=self.demand,
             canaries=canaries,
+            closed=frozenset(pod.revision for pod in self.pods(keys.PLACEHOLDER, ready=True)),
             prepared=(record.revision, record.attempt) if record and record.revision in self.shown() else None,
             traffic={(record.revision, record.attempt): self.traffic} if record and self.traffic else {},
             transfer=self.transfer,

@@ -1,7 +1,7 @@
-"""Starts the canary's router, and beside it announces a worker that never comes. Arguments: those of Python.
+"""Announces a worker that never comes. Any arguments are those of a Python program to run beside it.
 
 Dynamo sends nothing to a namespace that lacks one of its announced workers, but still builds its routes there. So
-while the live routers see this announcement, they get ready for the new revision without sending it a request.
+while the live routers see this announcement, they can reach a revision but send it no new request.
 """
 
 import asyncio
@@ -29,7 +29,7 @@ async def announce() -> None:
 
 
 if __name__ == "__main__":
-    if os.fork():
+    if sys.argv[1:] and os.fork():
         os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
     # It registers under the pod's name, which is where the live routers look.
     os.environ["DYN_KUBE_DISCOVERY_MODE"] = "pod"
