@@ -15,8 +15,8 @@ class Backlog:
         self._depth, self._rate = Mean(), Mean()
         self._latest = 0.0
         self._ready = 0
-        self._run: deque[tuple[float, float]] = deque()
-        """Depth and arrival rate of the latest samples, all deep and all with the same replicas."""
+        self._run: deque[tuple[float, float, float]] = deque()
+        """Depth, arrivals and refusals of the latest samples, all deep and all with the same replicas."""
         self._grown = self._trend = False
         self._aftermath = self._lingering = 0.0
         self.overload = 1.0
@@ -52,9 +52,10 @@ class Backlog:
         return len(self._run) > windows.settle / PERIOD
 
     def add(
-        self, pool: PoolSample, depth: float, rate: float | None, target: int | None, wait: float, windows: Windows
+        self, pool: PoolSample, rate: float | None, refused: float, target: int | None, wait: float, windows: Windows
     ) -> None:
         """Deep is more than `target` requests a replica or, with no target, more than arrive in `wait` seconds."""
+        depth = pool.queue_depth or 0
         self._depth.add(depth, windows.settle / 2)
         rate = self._rate.value if rate is None else rate
         self._rate.add(rate, windows.settle)
@@ -62,9 +63,10 @@ class Backlog:
             deep = max(depth, self.depth) > target * pool.ready
         else:
             deep = depth > max(self._rate.value * wait, pool.ready)
-        served = rate - (depth - self._latest) / PERIOD
+        deep |= refused > 0  # a queue with a limit stops growing, however great the overload
+        served = rate - refused - (depth - self._latest) / PERIOD
         queued = max(depth, self._latest) > max(pool.ready, rate)  # less than a second's arrivals is noise
-        self.overload = clamp(rate / served, 0, LONGEST_STEP) if queued and served > 0 else 1
+        self.overload = clamp(rate / served, 0, LONGEST_STEP) if (queued or refused) and served > 0 else 1
 
         if self.deep:
             self._grown |= pool.ready > self._ready
@@ -77,19 +79,19 @@ class Backlog:
         if not deep or pool.ready != self._ready:
             self._run.clear()
         if deep:
-            self._run.append((depth, rate))
+            self._run.append((depth, rate, refused))
         while len(self._run) > windows.settle / PERIOD + 1:
             self._run.popleft()
         self._latest, self._ready = depth, pool.ready
 
     def replicas(self, windows: Windows, ready_in: float) -> float:
         """Enough for the arrivals, and to clear in two start-ups what will have queued `ready_in` seconds from now."""
-        if not self.settled(windows) or self._latest < 1:
+        if not self.settled(windows) or (self._latest < 1 and not self._run[-1][2]):
             return 0
-        depths, rates = zip(*self._run, strict=True)
+        depths, rates, refusals = zip(*self._run, strict=True)
         growth = (depths[-1] - depths[0]) / ((len(depths) - 1) * PERIOD)
         arrivals = fmean(rates[1:])
-        if (served := arrivals - growth) <= 0:
+        if (served := arrivals - growth - fmean(refusals[1:])) <= 0:
             return 2.0 * self._ready
         queued = max(depths[-1] + growth * ready_in, 0)
         return float(self._ready * min((arrivals + queued / max(2 * windows.startup, 30)) / served, LONGEST_STEP))

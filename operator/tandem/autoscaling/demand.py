@@ -54,7 +54,7 @@ class PrefillDemand:
         before, self._queue = self._queue, queue
         if rate is None or queue is None:
             return None
-        served = rate - (queue - (queue if before is None else before)) / PERIOD
+        served = rate - sample.refused_by(pool) - (queue - (queue if before is None else before)) / PERIOD
         self._lately.append(served)
         self._served.add(served, LEARNING)
         self._queued.add(pool.ready if queue >= pool.ready else 0, LEARNING)

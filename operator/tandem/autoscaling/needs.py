@@ -54,7 +54,7 @@ class Needs:
             self._cached.add(pool.kv_utilization * pool.ready, windows.settle)
         if pool.queue_depth is not None:
             self._queue_at, rate = sample.at, sample.requests_per_second
-            self._backlog.add(pool, pool.queue_depth, rate, scaling.target_queue_depth, limits.wait, windows)
+            self._backlog.add(pool, rate, sample.refused_by(pool), scaling.target_queue_depth, limits.wait, windows)
         elif sample.at - self._queue_at > windows.settle:
             self._backlog = Backlog()
         demand = self._demand.measure(sample, pool, limits)

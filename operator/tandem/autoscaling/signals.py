@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from tandem.api.roles import ROLES
+
 PERIOD = 5.0
 
 UtilizationSource = Literal["DCGM", "EngineBusyTime"]
@@ -66,3 +68,11 @@ class Sample:
     """Mean of `inter_token_latency_seconds`. None when no later token was sent."""
     prompt_tokens: float | None = None
     """Mean of `input_sequence_tokens` (its sum over its count). None when no first token was sent."""
+
+    def refused_by(self, pool: PoolSample) -> float:
+        """Routers do not say whose queue was full, so refusals are put down to the deepest for a replica, or decode."""
+
+        def fullness(role: str) -> tuple[float, bool]:
+            return (self.pools[role].queue_depth or 0) / (self.pools[role].ready or 1), ROLES[role].generates
+
+        return (self.refused_per_second or 0) if pool is self.pools[max(self.pools, key=fullness)] else 0

@@ -1,5 +1,6 @@
 """A Scaler in closed loop with pools that obey simple physics, on a virtual clock."""
 
+import math
 from collections import deque
 from dataclasses import dataclass, field, replace
 
@@ -21,6 +22,7 @@ class Pool:
     budget: int = 1000
     nodes: int = 1000
     queue: float = 0
+    queue_limit: float = math.inf
     scaled_at: float | None = None
 
     def __post_init__(self):
@@ -33,6 +35,8 @@ class Pool:
         most = ready if role == "prefill" else ready * 100 / (250 * 0.030)
         served = min(rate + self.queue / PERIOD, most)
         self.queue += (rate - served) * PERIOD
+        excess = max(self.queue - self.queue_limit * ready, 0)
+        self.queue, self.refused = self.queue - excess, excess / PERIOD
         self.wait = self.queue / most
         if role == "prefill":
             held, kv = served, 0.01
@@ -67,6 +71,7 @@ class Rig:
                 pools,
                 in_flight=sum(pool.seen.in_flight for pool in self.pools.values()),
                 requests_per_second=arrivals,
+                refused_per_second=sum(pool.refused for pool in self.pools.values()),
                 ttft_seconds=sum(pool.wait for pool in self.pools.values()) + 0.1 if arrivals else None,
                 itl_seconds=self.pools["decode"].itl if arrivals and "decode" in self.pools else None,
             )

@@ -170,6 +170,20 @@ def test_with_quick_starts_a_deep_queue_acts_in_seconds_and_the_pools_shrink_in_
     assert (prefill.desired, decode.desired) == (1, 1)
 
 
+@EVERY_TARGET
+@pytest.mark.parametrize(("role", "rate"), [("prefill", 5.5), ("decode", 70)])
+def test_refused_requests_are_demand_though_a_limit_keeps_the_queue_short(role, rate, targets):
+    rig = Rig(**{role: (pool := Pool(2, targets, queue_limit=1))})
+    rig.run(300, rate)
+    assert pool.refused == 0 and 6 <= pool.desired <= 10
+
+
+def test_refusals_grow_only_the_pool_whose_queue_is_full():
+    rig = Rig(prefill=Pool(2, {QUEUE: 50}, queue_limit=1), decode=Pool(1, {QUEUE: 50}))
+    rig.run(300, 5.5)
+    assert rig.pools["prefill"].desired >= 6 and rig.pools["decode"].desired == 1
+
+
 def test_high_utilization_alone_grows_prefill():
     rig = Rig(startup=5, prefill=(pool := Pool(1, {GPU: 60}, reports={"gpu_utilization": 0.95})))
     rig.run(10, 0)
