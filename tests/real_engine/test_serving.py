@@ -265,12 +265,21 @@ def test_a_prefill_worker_that_is_scaled_down_keeps_kv_until_a_full_decode_worke
     assert answers(url) == expected
 
 
+def live_traffic(ns):
+    seen = status(ns).get("rollout", {}).get("traffic")
+    return seen if seen and seen["ttft"]["new"] and seen["itl"]["new"] else None
+
+
 def test_a_rollout_to_ngram_speculation_loses_no_stream_and_keeps_the_text(pair, expected):
     url = ready(pair)
     scale(pair, prefill=1, decode=1)
     before = status(pair)["currentRevision"]
-    with load(url, clients=1, tokens=40, model=MODEL, limit=2 * PATIENCE) as replies:
-        edit(pair, model={"speculative": {"method": "ngram"}, "loopGuard": {"maxRepeatedTokens": 32}})
+    with load(url, clients=4, tokens=12, model=MODEL, limit=2 * PATIENCE) as replies:
+        # The hold lasts for 30 of its requests. On a CPU, speculation may well be the slower.
+        model = {"speculative": {"method": "ngram"}, "loopGuard": {"maxRepeatedTokens": 32}}
+        edit(pair, model=model, slo={"ttft": "1m", "itl": "5s"})
+        seen = wait_until(lambda: live_traffic(pair), "a round of live latencies on each revision", PATIENCE)
+        assert min(seen["ttft"]["old"], seen["itl"]["old"], seen["split"]["new"], seen["new"]["finished"]) > 0
         ready(pair)
         revision = status(pair)["currentRevision"]
         wait_until(lambda: {pod["metadata"]["labels"][keys.REVISION_LABEL] for pod in workers(pair)} == {revision})
