@@ -27,11 +27,13 @@ def readable_part(written: Json) -> tuple[Status, dict[str, object]]:
         steps: list[tuple[Any, Any]] = []
         value: Any = written
         for step in location:
-            if not (isinstance(value, list) and isinstance(step, int)) and not (
-                isinstance(value, dict) and step in value
-            ):
+            if not _holds(value, step):
                 break
             steps.append((value, step))
             value = value[step]
         holder, last = steps[-1]
         dropped[".".join(["status", *(str(step) for _, step in steps)])] = holder.pop(last)
+
+
+def _holds(value: object, step: int | str) -> bool:
+    return (isinstance(value, list) and isinstance(step, int)) or (isinstance(value, dict) and step in value)

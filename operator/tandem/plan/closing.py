@@ -17,8 +17,14 @@ def placeholder(snapshot: Snapshot, revision: str) -> Workload | None:
     return snapshot.named(Workload, names.pool(snapshot.owner.name, keys.PLACEHOLDER, revision))
 
 
+def ends(snapshot: Snapshot, revision: str) -> float:
+    """When it counts as closed at the latest. 0 if it is not being closed."""
+    found = placeholder(snapshot, revision)
+    return found.created + LIMIT if found else 0.0
+
+
 def is_open(snapshot: Snapshot, revision: str) -> bool:
     """Requests may be on their way to it."""
-    if (closing := placeholder(snapshot, revision)) is None:
+    if placeholder(snapshot, revision) is None:
         return bool(snapshot.routers_of(revision))
-    return revision not in snapshot.probes.closed and snapshot.now < closing.created + LIMIT
+    return revision not in snapshot.probes.closed and snapshot.now < ends(snapshot, revision)

@@ -6,7 +6,7 @@ from tandem.api import keys
 from tandem.api.digest import digest
 from tandem.api.status import Failure, GroupRestarts, RolloutStatus
 from tandem.api.units import epoch, seconds, timestamp
-from tandem.plan import admission, hold, replica_targets
+from tandem.plan import admission, closing, hold, replica_targets
 from tandem.plan.diagnosis import diagnose_component, diagnose_pool, diagnose_revision, diagnose_routing
 from tandem.plan.observed import Pod
 from tandem.plan.snapshot import Attempt, Snapshot
@@ -107,17 +107,12 @@ def check_deadline(
     )
     held = hold.began(rollout) is not None and not rollout.hold_passed_time
     waits = waits or (held and states[rollout.revision].serving)
-    if (
-        waits
-        or step.closing
-        or rollout.progress_time is None
-        or any(pod.downloading for pod in _pods(snapshot, rollout.revision))
-    ):
+    if waits or rollout.progress_time is None or any(pod.downloading for pod in _pods(snapshot, rollout.revision)):
         return None
     deadline = snapshot.spec.rollout.progress_deadline
     allowed = seconds(deadline)
     last = max(epoch(rollout.hold_passed_time or rollout.progress_time), epoch(rollout.progress_time))
-    last = max(last, hold.paused_until(rollout))
+    last = max(last, hold.paused_until(rollout), *(closing.ends(snapshot, name) for name in snapshot.revisions))
     if held:  # A first pair that goes down during a long hold has a whole deadline in which to return.
         pods = _pods(snapshot, rollout.revision)
         last = max(
