@@ -60,7 +60,7 @@ def matches(expected, output):
     def plain(text):
         return "".join(_AGE.sub("0s", text).split())
 
-    return re.fullmatch(".*".join(map(re.escape, plain(expected).split("..."))), plain(output)) is not None
+    return re.fullmatch(".*".join(re.escape(plain(part)) for part in expected.split("...")), plain(output)) is not None
 
 
 def _environment():

@@ -202,12 +202,14 @@ def test_a_prompt_that_is_too_long_gets_400_streamed_or_not(pair, aggregated):
 
 def test_a_long_prefill_and_the_queue_behind_it_are_not_taken_for_a_hang(pair):
     url = ready(pair)
-    for words in (3500, 5000, 8000):  # Until it is long for this machine.
-        with ThreadPoolExecutor(3) as pool:
-            replies = list(pool.map(hangs.long_prefill, [url] * 3, (words, 200, 200)))
+    for prompts in ((3500, 200, 200), (8000, 200, 200), (8000,) * 4, (8000,) * 16):  # Until it is long on this machine.
+        with ThreadPoolExecutor(len(prompts)) as pool:
+            replies = list(pool.map(hangs.long_prefill, [url] * len(prompts), prompts))
         assert all(reply.ok for reply in replies), replies
-        if replies[0].first_token_seconds > 1.5 * hangs.HANG_SECONDS:
+        if max(reply.first_token_seconds for reply in replies) > 1.2 * hangs.HANG_SECONDS:
             break
+    else:
+        pytest.fail("no prefill outlasted the watchdog")
     assert [restarts(pair, pod) for pod in workers(pair)] == [0, 0]
 
 

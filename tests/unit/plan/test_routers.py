@@ -123,9 +123,9 @@ def test_the_specs_own_router_image_waits_for_no_rollout():
     ids=["IPv4", "IPv6", "dual stack", "the user's own"],
 )
 def test_a_router_listens_on_the_wildcard_of_its_pods_address_family(addresses, host, bound):
-    _, *launcher, _, module = container(serving())["command"]
+    _, flag, launcher, *_, module = container(serving())["command"]
     program = ["-c", "import os; print(os.environ['DYN_HTTP_HOST'])"]
     said = subprocess.check_output(
-        [sys.executable, *launcher, *program], env={"POD_IPS": addresses, "DYN_HTTP_HOST": host}
+        [sys.executable, flag, launcher, *program], env={"POD_IPS": addresses, "DYN_HTTP_HOST": host}
     )
     assert (module, said.decode().strip()) == ("dynamo.frontend", bound)
