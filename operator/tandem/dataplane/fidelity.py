@@ -16,7 +16,7 @@ from typing import TypeVar
 from tandem.api.base import Json
 from tandem.dataplane import divergence, logprobs, prompts
 from tandem.dataplane.http import Http
-from tandem.dataplane.logprobs import CHAT, COMPLETIONS, TOP_LOGPROBS, Generation, RequestError
+from tandem.dataplane.logprobs import CHAT, COMPLETIONS, TOP_LOGPROBS, Generation, NotANumber, RequestError
 from tandem.dataplane.prompts import Prompt
 from tandem.rollout.fidelity import Measurement, Position
 
@@ -28,6 +28,8 @@ _AT_ONCE = 8
 _TRIES, _PAUSE = 3, 2.0
 _QUICK = 4.0
 """Seconds for the built-in prompts, below which the very long one is added."""
+_PATIENCE, _TIMES_THE_OLD = 300.0, 10
+"""How long the new revision may take: in seconds, and against the old one. A long prompt may compile kernels."""
 _TOKENIZER_SAMPLE = "Größe 12345, naïve café. 你好, Привет!\n\tdef f(x_y):  return x**2  # 🙂"
 _T = TypeVar("_T")
 
@@ -37,7 +39,16 @@ class Unmeasurable(Exception):
 
 
 class NewRevisionFails(Exception):
-    """It fails a plain request that the old revision answers."""
+    def __init__(self, prompt: Prompt, how: object) -> None:
+        super().__init__(f"It fails the prompt {prompt.name}, which the old revision answers: {how}")
+
+
+class _EmptyReply(RequestError):
+    pass
+
+
+class _Fault(RequestError):
+    """No change of weights or settings explains it."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +91,8 @@ class _Run:
             done = len(positions)
             prefix = [*prompt_ids, *(step.token for step in reply[:done])]
             own = await self.ask(prompt, len(reply) - done, prefix)
+            if own.empty and not done and len(reply) > 1:
+                raise _EmptyReply("its reply is empty")
             if prefix and own.prompt_tokens != len(prefix):
                 break  # This router ignores token ids.
             for theirs, ours in zip(reply[done:], own.steps, strict=False):
@@ -132,6 +145,7 @@ def _usable(replies: Sequence[tuple[Prompt, Generation | RequestError]]) -> list
 
 async def measure(http: Http, old: Target, new: Target, own: Sequence[Prompt] | None = None) -> Measurement:
     """On the user's `own` prompts, or else the built-in ones. Raises Unmeasurable or NewRevisionFails."""
+    began = time.monotonic()
     path, replies = CHAT, await _references(_Run(http, old), own)
     errors = [reply for _, reply in replies if isinstance(reply, RequestError)]
     if len(errors) == len(replies) and errors[0].refused:  # A base model has no chat path.
@@ -141,29 +155,51 @@ async def measure(http: Http, old: Target, new: Target, own: Sequence[Prompt] | 
 
     # The old revision gets them in the other order this time, so that they are batched differently.
     candidate, again = _Run(http, new, path), _Run(http, old, path)
+    patience = max(_PATIENCE, _TIMES_THE_OLD * (time.monotonic() - began))
     changes, noises = await asyncio.gather(
-        _each(candidate.follow(*one) for one in references), _each(again.follow(*one) for one in reversed(references))
+        _each(_examine(candidate, *one, patience) for one in references),
+        _each(again.follow(*one) for one in reversed(references)),
     )
+    empty = []
     for (prompt, _), found in zip(references, changes, strict=True):
-        if isinstance(found, RequestError) and not found.refused:
-            await _blame(candidate, prompt, found)
+        if isinstance(found, _Fault):
+            raise NewRevisionFails(prompt, found)
+        if isinstance(found, _EmptyReply):
+            empty.append(prompt.name)
+    if len(empty) == len(references):
+        raise NewRevisionFails(references[0][0], "its reply is empty, as are all the others")
     change, noise = _positions(changes, "new"), _positions(noises, "old")
     compared = {position.prompt for position in change}
     return Measurement(
         change,
         noise,
         longest_prompt=max(reply.prompt_tokens for prompt, reply in references if prompt.name in compared),
-        skipped=[prompt.name for prompt, _ in replies if prompt.name not in compared],
+        skipped=[prompt.name for prompt, _ in replies if prompt.name not in {*compared, *empty}],
+        empty=empty,
     )
 
 
-async def _blame(run: _Run, prompt: Prompt, error: RequestError) -> None:
-    """Tells a revision that cannot answer from one that only cannot give logprobs."""
+async def _examine(run: _Run, prompt: Prompt, reference: Generation, patience: float) -> list[Position]:
+    """Follows the reference, and tells a revision that cannot answer from one that only cannot give logprobs."""
+    try:
+        async with asyncio.timeout(patience):
+            try:
+                return await run.follow(prompt, reference)
+            except RequestError as error:
+                if not (error.refused or isinstance(error, _EmptyReply | NotANumber)):
+                    await _ask_plainly(run, prompt)
+                raise
+    except NotANumber as error:
+        raise _Fault(str(error)) from None
+    except TimeoutError:
+        raise _Fault(f"no reply within {patience:g}s") from None
+
+
+async def _ask_plainly(run: _Run, prompt: Prompt) -> None:
     try:
         await run.ask(prompt, scored=False)
-    except RequestError as plain:
-        raise NewRevisionFails(f"It fails the prompt {prompt.name}, which the old revision answers: {plain}") from None
-    raise Unmeasurable(f"the new revision gave no logprobs: {error}")
+    except RequestError as error:
+        raise _Fault(str(error)) from None
 
 
 def _positions(outcomes: Sequence[list[Position] | RequestError], side: str) -> list[Position]:

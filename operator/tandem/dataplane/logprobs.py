@@ -29,6 +29,8 @@ class Generation:
     prompt_tokens: int
     prompt_ids: Sequence[int] | None
     """Only vLLM tells them."""
+    empty: bool = False
+    """It ended at its first token."""
 
 
 class RequestError(Exception):
@@ -36,6 +38,11 @@ class RequestError(Exception):
         super().__init__(" ".join(message.split())[:200])
         self.refused = status in (400, 404, 413, 422)
         """Asking again cannot help."""
+
+
+class NotANumber(RequestError):
+    def __init__(self) -> None:
+        super().__init__("a logprob is not a number")
 
 
 async def generate(http: Http, ip: str, path: str, body: Json, salt: str, prefix: Sequence[int] = ()) -> Generation:
@@ -79,11 +86,14 @@ def _read(reply: Json) -> Generation:
         # A parser may swallow tokens with their logprobs, and what follows a gap has no known prefix.
         steps = [step for step, _ in takewhile(lambda pair: pair[0].token == pair[1], zip(steps, ids, strict=False))]
     prompt_ids = (nvext.get("engine_data") or {}).get("prompt_token_ids")
-    return Generation(steps, int(reply["usage"]["prompt_tokens"]), prompt_ids and list(map(int, prompt_ids)))
+    usage = reply["usage"]
+    empty = not steps and usage.get("completion_tokens") in (0, 1)
+    return Generation(steps, int(usage["prompt_tokens"]), prompt_ids and list(map(int, prompt_ids)), empty)
 
 
 def _numbers(top: Json) -> dict[str, float]:
-    found = {token: float(logprob) for token, logprob in top.items()}
-    if any(map(math.isnan, found.values())):
-        raise ValueError("a logprob is not a number")
+    # JSON has no NaN and no infinity, so Dynamo sends null for both. Only some of a list can be minus infinity.
+    found = {token: float(logprob) for token, logprob in top.items() if logprob is not None}
+    if not found or any(map(math.isnan, found.values())):
+        raise NotANumber
     return found

@@ -30,7 +30,9 @@ class Measurement:
     """The old revision against itself."""
     longest_prompt: int
     skipped: Sequence[str] = ()
-    """The prompts that a revision refused."""
+    """The prompts that a revision refused, or gave no logprobs for."""
+    empty: Sequence[str] = ()
+    """Those to which only the new revision's reply was empty."""
 
 
 def unmeasurable(old: Revision, new: Revision) -> str | None:
@@ -71,7 +73,9 @@ def judge(settings: Fidelity, old: Revision, new: Revision, found: Measurement) 
     )
     if found.skipped:
         more = f" and {len(found.skipped) - 3} more" if len(found.skipped) > 3 else ""
-        message += f" Refused, and so left out: {', '.join(found.skipped[:3])}{more}."
+        message += f" Refused or without logprobs, and so left out: {', '.join(found.skipped[:3])}{more}."
+    if found.empty:
+        message += f" Its reply to {', '.join(found.empty[:3])} is empty, and the old revision's is not."
     if over:
         worst = max(by_prompt, key=by_prompt.__getitem__)
         message += f" The worst prompt is {worst}, at {by_prompt[worst]:g}."
@@ -81,7 +85,7 @@ def judge(settings: Fidelity, old: Revision, new: Revision, found: Measurement) 
     return FidelityStatus(
         revision=new.name,
         compared_with=old.name,
-        result="NotGated" if limit is None else "Failed" if over else "Passed",
+        result="NotGated" if limit is None else "Failed" if over or found.empty else "Passed",
         message=message,
         divergence=divergence,
         noise_floor=noise,

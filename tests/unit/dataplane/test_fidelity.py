@@ -52,6 +52,9 @@ class Model:
     context: int = 10**6
     vocabulary: int = 0
     fails: object = lambda body: False
+    garbles: object = lambda body: False
+    ends: object = lambda body: False
+    hangs: object = lambda body: False
     bodies: list = field(default_factory=list)
     salts: list = field(default_factory=list)
 
@@ -67,20 +70,24 @@ class Model:
             return web.json_response({"message": "not for this model"}, status=400)
         if self.fails(body):
             return web.json_response({"message": "CUDA error"}, status=500)
+        if self.hangs(body):
+            await hang(request)
         ids, tops = [], []
-        for _ in range(body["max_tokens"]):
+        for _ in range(0 if self.ends(body) else body["max_tokens"]):
             seed = hash((*prompt, *ids))
             logprobs = distribution(seed, self.error or self.jitter, self.jitter and random.Random(seed + run + 1))
             tops.append(top(logprobs, 20 if chat else 5))
             ids.append(next(iter(tops[-1])))
         tokens = [f"token_id:{token}" for token in ids]
         tops = [{f"token_id:{token}": value for token, value in one.items()} for one in tops]
+        tops = [dict.fromkeys(one) for one in tops] if self.garbles(body) else tops
         listed = [[{"token": token, "logprob": value} for token, value in one.items()] for one in tops]
         content = [{"token": token, "top_logprobs": one} for token, one in zip(tokens, listed, strict=True)]
         logprobs = {"content": content} if chat else {"tokens": tokens, "top_logprobs": tops}
         nvext = {"completion_token_ids": ids, "engine_data": {"prompt_token_ids": prompt} if self.tells_ids else None}
         choice = {"logprobs": logprobs if self.scores and "logprobs" in body else None}
-        return web.json_response({"choices": [choice], "usage": {"prompt_tokens": len(prompt)}, "nvext": nvext})
+        usage = {"prompt_tokens": len(prompt), "completion_tokens": max(1, len(ids))}
+        return web.json_response({"choices": [choice], "usage": usage, "nvext": nvext})
 
 
 @pytest.fixture
@@ -97,14 +104,15 @@ def compare(pods, http):
 
 
 def test_the_estimate_never_overstates_the_divergence_and_is_close_to_it():
-    for error in (0.05, 0.5, 3):
+    # At 3 nats the two lists have little in common, and the bound is looser.
+    for error, share in ((0.05, 0.8), (0.5, 0.8), (3, 0.5)):
         estimates, truths = [], []
         for seed in range(100):
             old, new = distribution(seed, size=300), distribution(seed, error, size=300)
             truths.append(sum(math.exp(old[token]) * (old[token] - new[token]) for token in old))
             estimates.append(kl(top(old, 20), top(new, 20)))
             assert estimates[-1] <= truths[-1] + 1e-9
-        assert sum(estimates) > 0.8 * sum(truths)
+        assert sum(estimates) > share * sum(truths)
 
 
 def test_lists_with_no_token_in_common_are_far_apart():
@@ -202,6 +210,33 @@ async def test_a_prompt_that_only_the_new_revision_fails_is_a_failure_and_a_shor
     assert report.result == "Failed" and "ledger-40" in report.message and "CUDA error" in report.message
     report = await compare(Model(context=100))
     assert report.result == "Passed" and "left out: ledger-40" in report.message
+
+
+def on_the_ledger(body):
+    return "harbour" in str(body)
+
+
+@pytest.mark.parametrize(
+    ("fault", "said", "with_new_weights"),
+    [("garbles", "not a number", "Failed"), ("hangs", "no reply within", "Failed"), ("ends", "is empty", "NotGated")],
+)
+async def test_a_fault_on_one_prompt_is_not_taken_for_a_lack_of_measurement(
+    compare, monkeypatch, fault, said, with_new_weights
+):
+    if fault == "hangs":
+        monkeypatch.setattr(fidelity, "_PATIENCE", 2)
+    for revision, result in ((RESTARTED, "Failed"), (RETRAINED, with_new_weights)):
+        report = await compare(Model(**{fault: on_the_ledger}), revision=revision)
+        assert report.result == result and "ledger-40" in report.message and said in report.message
+
+
+async def test_a_revision_whose_every_reply_is_empty_fails(compare):
+    assert (await compare(Model(ends=lambda _: True))).result == "Failed"
+
+
+async def test_a_prompt_without_logprobs_does_not_hide_what_the_others_show(compare):
+    report = await compare(Model(error=0.6, fails=lambda body: on_the_ledger(body) and "logprobs" in body))
+    assert report.result == "Failed" and report.divergence > 0.05 and "left out: ledger-40" in report.message
 
 
 async def test_a_base_model_is_compared_on_completions(compare):
