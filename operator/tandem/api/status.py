@@ -123,12 +123,18 @@ class RolloutStatus(Stored):
     """When the first pair's hold ended."""
     doubt_time: Time | None = None
     """Since when live traffic suggests, but does not prove, that the new revision is worse."""
+    resumed_time: Time | None = None
+    """When live traffic was watched again, after a pause or an outage of the operator."""
     traffic: Annotated[LiveTraffic, _Opaque] | None = None
     """The operator's counts of live traffic so far. Their form may change."""
     freeing: Freeing | None = None
     """Old replicas given up for new pods that lack GPUs."""
     failure: Failure | None = None
     """Why it failed."""
+    failed_slo: str | None = None
+    """A digest of the `slo` under which it was too slow. Another one starts it again."""
+    rolling_back: str | None = None
+    """An earlier revision that failed and still serves. This rollout waits until the last good one has replaced it."""
 
 
 class GroupRestarts(Stored):

@@ -25,6 +25,8 @@ class Replies(Stored):
     guarded: float = 0
     """Watched by `model.loopGuard`."""
     looped: float = 0
+    unchecked: float = 0
+    """Finished while the routers' errors could not be read, or could have been an old worker's."""
 
 
 class Split(Stored):
@@ -57,8 +59,8 @@ class LiveTraffic(Stored):
     after: Outcomes = Outcomes()
     due: float = 0
     """The new revision's share of `after.requests`."""
-    failed_readings: int = 0
-    """In how many readings a request had failed. A single accident shows in one or two."""
+    worst_failed: tuple[float, ...] = ()
+    """The failures in the two worst readings, which is as many as a single accident shows in."""
     refused_readings: int = 0
     split: Split = Split()
     new: Replies = Replies()

@@ -81,7 +81,7 @@ def _rollout_input(
         stable=decisions.stable,
         proven=decisions.stable in (None, goal) or hold.may_advance(record, snapshot.now),
         probed=decisions.stable in (None, goal) or hold.may_grow(record, spec),
-        pinned=frozenset(states) - {goal} if decisions.downloading else pinned,
+        pinned=frozenset(states) - {goal, record.rolling_back} if decisions.downloading else pinned,
         condemned=admission.unseen(snapshot, decisions.stable)
         | (failed if record.failure and record.failure.reason == rollout_status.CANARY_FAILED else frozenset()),
         budget=spec.gpu.budget,
@@ -92,7 +92,7 @@ def _rollout_input(
         freeing=record.freeing,
         quiet_since=epoch(record.progress_time) if record.progress_time else snapshot.now,
         # A rollback takes back GPUs that it held a moment ago, so it waits for no new nodes.
-        capacity_wait=0.0 if record.failure else seconds(spec.rollout.capacity_wait),
+        capacity_wait=0.0 if record.failure or record.rolling_back else seconds(spec.rollout.capacity_wait),
         allow_downtime=spec.rollout.allow_downtime,
         obstacle=diagnose_claims(snapshot),
     )
@@ -100,7 +100,7 @@ def _rollout_input(
 
 def _decide_counts(snapshot: Snapshot, decisions: Decisions, record: RolloutStatus) -> Decisions:
     update, stable = record.revision, decisions.stable
-    goal = stable if stable and (record.failure or decisions.downloading) else update
+    goal = stable if stable and (record.failure or record.rolling_back or decisions.downloading) else update
     states = revision_states(snapshot, goal)
     sleep_state = sleep.step(snapshot, rolled_out=goal == stable)
     stopped = None
@@ -202,7 +202,7 @@ def decide(snapshot: Snapshot) -> Decisions:
         downloading=downloading,
         stalled=stalled,
     )
-    record = rollout_status.resume(snapshot, snapshot.update)
+    record = rollout_status.check_rollback(snapshot, rollout_status.resume(snapshot, snapshot.update), decisions.stable)
     stored = snapshot.status.rollout
     if stored and (stored.revision, stored.attempt) != (record.revision, record.attempt):
         group_restarts = {

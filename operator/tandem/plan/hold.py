@@ -8,17 +8,16 @@ from tandem.api.units import epoch, seconds, timestamp
 from tandem.plan.admission import CANARY_FAILED
 from tandem.plan.conditions import Cause, Reason
 from tandem.plan.snapshot import Attempt, Snapshot
-from tandem.rollout.live.judge import Finding, judge
+from tandem.rollout.live.judge import ENOUGH, Finding, judge
 
 REGRESSED = "Regressed"
 """A failure in a later wave. The revision still answers most requests, so it serves until the old one is back."""
-ENOUGH = 30
-"""Requests for the first pair to finish."""
 SHORTEST = 12.0
 """Time for two rounds of latency."""
 LONGEST = 600.0
 """Thin traffic, or a doubt that is never settled, holds a rollout for no longer than this."""
 _STORE_EVERY = 10.0
+_UNWATCHED = 60.0
 
 
 def is_judged(snapshot: Snapshot, record: RolloutStatus, stable: str | None) -> bool:
@@ -42,17 +41,25 @@ def _promoted(snapshot: Snapshot, record: RolloutStatus) -> bool:
     return snapshot.owner.annotations.get(keys.PROMOTE_ANNOTATION) in (record.revision, promotion(record))
 
 
+def _resumed(record: RolloutStatus) -> float:
+    return epoch(record.resumed_time) if record.resumed_time else 0.0
+
+
 def paused_until(record: RolloutStatus) -> float:
     """When a doubt stops holding the rollout back."""
-    return epoch(record.doubt_time) + LONGEST if record.doubt_time else 0.0
+    return max(epoch(record.doubt_time), _resumed(record)) + LONGEST if record.doubt_time else 0.0
 
 
 def may_advance(record: RolloutStatus, now: float) -> bool:
     return record.hold_passed_time is not None and now >= paused_until(record)
 
 
+def _checked(traffic: LiveTraffic) -> float:
+    return traffic.new.finished - traffic.new.unchecked
+
+
 def has_enough(traffic: LiveTraffic) -> bool:
-    return traffic.new.finished >= ENOUGH and traffic.time - traffic.first_reply >= SHORTEST
+    return _checked(traffic) >= ENOUGH and traffic.time - traffic.first_reply >= SHORTEST
 
 
 def may_grow(record: RolloutStatus, spec: Spec) -> bool:
@@ -82,10 +89,15 @@ def advance(snapshot: Snapshot, record: RolloutStatus, stable: str | None) -> Ro
     seen = snapshot.probes.traffic.get(Attempt(record.revision, record.attempt)) if judged else None
     if seen:
         record = record.model_copy(update={"traffic": _to_store(record.traffic, seen)})
-    if since is None or (judged and seen is None):
+    if since is None:
         return record
+    since_watched = max(since, _resumed(record))
+    if judged and seen is None:
+        # Time in which nobody looked must not run the hold or a doubt out.
+        unwatched = now - max(since_watched, record.traffic.time if record.traffic else 0) > _UNWATCHED
+        return record.model_copy(update={"resumed_time": timestamp(now)}) if unwatched else record
 
-    overdue = now - since >= LONGEST
+    overdue = now - since_watched >= LONGEST
     finding = seen and ((overdue and _never_answers(seen)) or judge(seen, snapshot.spec))
     if finding and finding.proven:
         reason = REGRESSED if record.hold_passed_time and not finding.severe else CANARY_FAILED
@@ -124,5 +136,5 @@ def explain(snapshot: Snapshot, record: RolloutStatus) -> Cause | None:
         return Cause(Reason.AWAITING_PROMOTION, f"{holding} until you run `{command}`")
     if snapshot.now < ends:
         return Cause(Reason.CANARY, f"{holding} until {timestamp(ends)}")
-    finished = min(ENOUGH, record.traffic.new.finished if record.traffic else 0)
+    finished = min(ENOUGH, _checked(record.traffic) if record.traffic else 0)
     return Cause(Reason.CANARY, f"{holding} until it has finished {ENOUGH} live requests: {finished:.0f} so far")

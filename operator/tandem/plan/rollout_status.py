@@ -10,11 +10,12 @@ from tandem.plan import admission, closing, hold, replica_targets
 from tandem.plan.diagnosis import diagnose_component, diagnose_pool, diagnose_revision, diagnose_routing
 from tandem.plan.observed import Pod
 from tandem.plan.snapshot import Attempt, Snapshot
+from tandem.rollout.live.judge import SLOW_ROUNDS
 from tandem.rollout.state import RevisionState, RolloutStep
 
 CANARY_FAILED = admission.CANARY_FAILED
 _CANARY_FIELDS = ("canary_passed_time", "admitted_time", "canary_warning")
-_HOLD_FIELDS = ("start_time", "hold_passed_time", "doubt_time", "traffic")
+_HOLD_FIELDS = ("start_time", "hold_passed_time", "doubt_time", "resumed_time", "traffic")
 _MOST_DEADLINES = 3
 _CATCH_UP = 300.0
 
@@ -32,13 +33,19 @@ def last_good(snapshot: Snapshot) -> str | None:
     return snapshot.update if snapshot.service_target == keys.ACTIVATOR else None
 
 
+def _slo_digest(snapshot: Snapshot) -> str:
+    return digest([snapshot.spec.slo.ttft, snapshot.spec.slo.itl])[:8]
+
+
 def resume(snapshot: Snapshot, update: str) -> RolloutStatus:
     """The stored rollout, or a new one if the revision changed, or something that may let a failed one succeed."""
     spec, stored = snapshot.spec, snapshot.status.rollout
     retry = snapshot.owner.annotations.get(keys.RETRY_ANNOTATION)
     attempt = digest([spec.rollout.model_dump(exclude_defaults=True), spec.gpu.budget, retry])[:8]
-    if stored and (stored.revision, stored.attempt) == (update, attempt):
-        return stored
+    if stored and stored.revision == update and stored.attempt.startswith(attempt):
+        if stored.failed_slo in (None, _slo_digest(snapshot)):
+            return stored
+        attempt += digest(stored.attempt)[:4]
     sizes = {
         name: {role: snapshot.members[name, role].asked for role in revision.templates}
         for name, revision in snapshot.revisions.items()
@@ -46,10 +53,31 @@ def resume(snapshot: Snapshot, update: str) -> RolloutStatus:
     if (stable := snapshot.status.current_revision) in sizes and not any(sizes[stable].values()):
         sizes[stable] = {role: replica_targets.last_count(pool) for role, pool in snapshot.status.pools.items()}
     baseline = {name: (stored.baseline if stored else {}).get(name, sizes[name]) for name in sizes if name != update}
-    fresh = RolloutStatus(revision=update, attempt=attempt, start_time=timestamp(snapshot.now), baseline=baseline)
+    failed = (stored.revision if stored.failure else stored.rolling_back) if stored else None
+    fresh = RolloutStatus(
+        revision=update,
+        attempt=attempt,
+        start_time=timestamp(snapshot.now),
+        baseline=baseline,
+        rolling_back=None if failed == update else failed,
+    )
     if stored and stored.revision == update and not stored.failure:
         return fresh.model_copy(update={field: getattr(stored, field) for field in (*_CANARY_FIELDS, *_HOLD_FIELDS)})
     return fresh
+
+
+def check_rollback(snapshot: Snapshot, rollout: RolloutStatus, stable: str | None) -> RolloutStatus:
+    """Ends the wait for an earlier rollback once that is done, or if the last good revision does not come back."""
+    failed = rollout.rolling_back
+    if failed is None:
+        return rollout
+    serves = failed in snapshot.revisions and failed not in admission.unseen(snapshot, stable)
+    restoring = stable is not None and stable != rollout.revision and snapshot.can_serve(stable)
+    began = epoch(rollout.start_time) if rollout.start_time else 0.0
+    late = snapshot.now - began >= seconds(snapshot.spec.rollout.progress_deadline)
+    if serves and snapshot.can_serve(failed) and restoring and not late:
+        return rollout
+    return rollout.model_copy(update={"rolling_back": None, "kept": {}, "freeing": None, "progress_time": None})
 
 
 def check_new_revision(
@@ -72,7 +100,11 @@ def check_new_revision(
 
 def check_live_traffic(snapshot: Snapshot, rollout: RolloutStatus, stable: str | None) -> RolloutStatus:
     rollout = rollout if rollout.failure else hold.advance(snapshot, rollout, stable)
-    return fail(rollout, rollout.failure) if rollout.failure else rollout
+    if rollout.failure is None:
+        return rollout
+    if rollout.traffic and max(rollout.traffic.ttft.score, rollout.traffic.itl.score) >= SLOW_ROUNDS:
+        rollout = rollout.model_copy(update={"failed_slo": _slo_digest(snapshot)})
+    return fail(rollout, rollout.failure)
 
 
 def fail(rollout: RolloutStatus, failure: Failure) -> RolloutStatus:

@@ -85,6 +85,9 @@ def _pending(snapshot: Snapshot, decisions: Decisions, stamp: str) -> Cause | No
             Reason.DOWNLOADING,
             with_cause(f"Job {job} fetches the weights", diagnose_component(snapshot, keys.DOWNLOAD)),
         )
+    if record and record.rolling_back:
+        first = f"revision {record.revision} waits for the rollback of {record.rolling_back}"
+        return Cause(Reason.ROLLING_OUT, f"{first}: {_replicas(snapshot, decisions, goal)}")
     if record and decisions.stable:
         if decisions.probing and snapshot.can_serve(goal):
             return Cause(Reason.CANARY, f"probing the first pair of revision {goal}")

@@ -9,7 +9,7 @@ from tests.unit.plan.rolling import always_serves, never_dips, serving, uids
 
 PAIR = {"prefill": 1, "decode": 1}
 CLEAN = Outcomes(requests=1000, ended=1000)
-FAILING = {"after": Outcomes(requests=50, ended=50, failed=40), "due": 40, "failed_readings": 9}
+FAILING = {"after": Outcomes(requests=50, ended=50, failed=40), "due": 40, "worst_failed": (5, 5)}
 
 
 def see(cluster, finished=100, **evidence):
@@ -61,6 +61,23 @@ def test_a_restarted_operator_does_not_take_its_own_silence_for_idleness():
     assert cluster.asked(cluster.requested) == PAIR and cluster.status.rollout.traffic.new.finished == 3
 
 
+@pytest.mark.parametrize("doubted", [False, True])
+def test_a_pause_does_not_run_out_the_hold_or_a_doubt(doubted):
+    cluster = held()
+    evidence = {"finished": 100, "itl": slow(2)} if doubted else {"finished": 3}
+    see(cluster, **evidence)
+    cluster.run(15)
+    cluster.edit(paused=True)
+    cluster.traffic = None
+    cluster.run(2 * hold.LONGEST)
+    cluster.edit(paused=False)
+    cluster.run(5)
+    see(cluster, **evidence)
+    cluster.run(hold.LONGEST - 30)
+    assert cluster.asked(cluster.requested) == PAIR
+    cluster.until(lambda: cluster.holds("Ready"), seconds=300)
+
+
 def test_counts_reach_the_status_only_now_and_then_and_only_if_they_changed():
     cluster = held(canary={"manual": True})
     before = cluster.writes
@@ -101,6 +118,49 @@ def test_a_revision_found_slow_in_a_wave_serves_until_the_old_one_is_back():
     assert stalled.reason == "Regressed" and "180 ms, against 6 ms" in stalled.message
     cluster.until(lambda: not cluster.pods(revision=cluster.requested))
     assert cluster.asked(old) == {"prefill": 8, "decode": 8}
+
+
+def regressed(**rollout):
+    """A revision is being rolled back from a wave, and a third has just been asked for."""
+    cluster, old = in_a_wave(**rollout)
+    see(cluster, itl=slow(4))
+    cluster.stalled()
+    failed = cluster.requested
+    see(cluster)
+    cluster.edit(engine={"image": "v3"})
+    return cluster, old, failed
+
+
+def test_the_next_revision_waits_for_a_rollback_and_is_compared_with_the_last_good_one():
+    cluster, old, failed = regressed()
+    never_dips(cluster, prefill=8, decode=8)
+    cluster.run(5)
+    assert f"waits for the rollback of {failed}" in cluster.condition("Ready").message
+    cluster.until(lambda: cluster.status.rollout.admitted_time)
+    assert failed not in cluster.routable() and cluster.asked(old) == {"prefill": 8, "decode": 8}
+    assert cluster.ready().status.current_revision == cluster.requested
+
+
+def test_a_rollback_that_cannot_finish_does_not_keep_the_repair_out():
+    cluster, _, _ = regressed(progressDeadline="5m")
+    cluster.load = 1e9
+    cluster.run(280)
+    assert not cluster.asked(cluster.requested)
+    cluster.run(40)
+    assert cluster.asked(cluster.requested)
+
+
+@pytest.mark.parametrize(("evidence", "retried"), [({"itl": slow(4)}, True), (FAILING, False)])
+def test_an_slo_retries_a_revision_that_was_too_slow_and_no_other(evidence, retried):
+    cluster = held()
+    see(cluster, **evidence)
+    cluster.stalled()
+    see(cluster)
+    cluster.run(100)
+    assert cluster.holds("Stalled")
+    cluster.edit(slo={"itl": "200ms"})
+    cluster.run(400)
+    assert cluster.holds("Ready") == retried
 
 
 def test_one_that_fails_most_requests_in_a_wave_leaves_routing_at_once():

@@ -1,12 +1,14 @@
 """The statistics of the gate on live traffic: on a seeded queueing model, and on single readings."""
 
 import math
+from dataclasses import replace
 
 import pytest
 
 from benchmarks.gates import model
 from tandem.api.spec import Slo, Spec
 from tandem.api.traffic import LiveTraffic, Outcomes, Replies
+from tandem.plan.hold import has_enough
 from tandem.rollout.live.judge import Rate, evidence, judge
 from tandem.rollout.live.readings import Reading, RouterCounts, RouterReading, Side, WorkerCounts, WorkerReading
 from tandem.rollout.live.tally import QUIET, Tally
@@ -64,7 +66,7 @@ FAILING = LiveTraffic(
     before=Outcomes(requests=5000, ended=5000),
     after=Outcomes(requests=1000, ended=1000, failed=50),
     due=500,
-    failed_readings=20,
+    worst_failed=(4, 3),
 )
 
 
@@ -75,8 +77,21 @@ def test_max_error_percentage_is_of_the_new_revisions_own_requests(allowed, fail
     assert not fails or ("50 of 1,000 (5.0%)" in finding.message and "about 10% of its share" in finding.message)
 
 
-def test_one_accident_is_a_doubt_and_no_proof():
-    assert not judge(FAILING.model_copy(update={"failed_readings": 1}), spec()).proven
+def test_one_accident_is_a_doubt_and_no_proof_even_among_the_usual_errors():
+    failed = [at // 4 + 32 * (at > 20) for at in range(41)]
+    readings = (reading(at, RouterCounts(25 * at, 25 * at, failed[at])) for at in range(41))
+    usual = LiveTraffic(before=Outcomes(requests=5000, ended=5000, failed=50))
+    assert not judge(tallied(*readings, stored=usual), spec()).proven
+
+
+@pytest.mark.parametrize(("readings", "proven"), [(10, False), (40, True)])
+def test_lasting_refusals_are_proof_where_a_queue_in_the_router_hides_who_took_the_requests(readings, proven):
+    counts = (RouterCounts(20 * at, 20 * at, invalid=10 * at) for at in range(readings))
+    queued = (
+        replace(reading(at, each), routers={"router": RouterReading(each, 50, 9)}) for at, each in enumerate(counts)
+    )
+    traffic = tallied(*queued, stored=LiveTraffic(before=FAILING.before))
+    assert not traffic.split.due and judge(traffic, spec()).proven == proven
 
 
 def test_an_earlier_incident_does_not_excuse_the_new_revision():
@@ -91,7 +106,8 @@ def test_loops_are_compared_only_when_both_revisions_count_them():
 
 
 def reading(at, counts, *, old_answers=True, new_batch=4):
-    new, old = (WorkerReading(frozenset([n]), WorkerCounts(), batch, batch) for n, batch in ((1, new_batch), (2, 4)))
+    done = WorkerCounts(finished=5 * at)
+    new, old = (WorkerReading(frozenset([n]), done, batch, batch) for n, batch in ((1, new_batch), (2, 4)))
     routers = {"router": counts and RouterReading(counts)}
     return Reading(at, routers, Side(decode={"new": new}), Side(decode={"old": old if old_answers else None}))
 
@@ -105,6 +121,18 @@ def test_errors_while_an_old_worker_is_silent_are_not_the_new_revisions():
     counts = [RouterCounts(requests=10 * at, failed=5 * at) for at in range(6)]
     assert tallied(*(reading(at, counts[at]) for at in range(6))).after.failed == 25
     assert tallied(*(reading(at, counts[at], old_answers=at != 1) for at in range(6))).after.failed == 0
+
+
+def test_an_old_worker_that_stays_silent_is_an_excuse_for_only_so_long():
+    readings = [reading(at, RouterCounts(10 * at, 10 * at, 5 * at), old_answers=False) for at in range(90)]
+    clean = LiveTraffic(before=FAILING.before)
+    assert not has_enough(tallied(*readings[:50], stored=clean))
+    assert judge(tallied(*readings, stored=clean), spec()).proven
+
+
+def test_routers_that_cannot_be_read_leave_a_doubt_and_never_enough():
+    traffic = tallied(*(reading(at, None) for at in range(30)))
+    assert not has_enough(traffic) and "145 of its 145 live requests" in judge(traffic, spec()).message
 
 
 @pytest.mark.parametrize(("batch", "counted"), [(4, 0), (1, 5)])

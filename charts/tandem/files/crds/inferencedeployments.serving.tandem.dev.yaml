@@ -1127,6 +1127,10 @@ spec:
                     format: date-time
                     type: string
                     description: Since when live traffic suggests, but does not prove, that the new revision is worse.
+                  resumedTime:
+                    format: date-time
+                    type: string
+                    description: When live traffic was watched again, after a pause or an outage of the operator.
                   traffic:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
@@ -1165,6 +1169,13 @@ spec:
                     - message
                     type: object
                     description: Why it failed.
+                  failedSlo:
+                    type: string
+                    description: A digest of the `slo` under which it was too slow. Another one starts it again.
+                  rollingBack:
+                    type: string
+                    description: An earlier revision that failed and still serves. This rollout waits until the last good
+                      one has replaced it.
                 required:
                 - revision
                 type: object

@@ -9,19 +9,23 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tandem.api.spec import Spec
-from tandem.api.traffic import Latency, LiveTraffic
+from tandem.api.traffic import Latency, LiveTraffic, Replies
 from tandem.api.units import format_latency
 
 PROOF = 7.0
 DOUBT = 1.0
 SLOW_ROUNDS = 4
+ENOUGH = 30
+"""Requests for the first pair to finish."""
 _ATTRIBUTED = 6.0
 _LIKELY = 2.0
 _CLEARED = -2.0
-_SPREAD = 3
-"""Failures count once they have shown in this many readings."""
+_SPREAD = 4.0
+"""The evidence that must be left without the worst readings, or it was a single accident."""
 _LASTING = 120
 """Refusals that have shown in this many readings need only be likely to be the new revision's."""
+_LASTING_UNSPLIT = 30
+"""The same, where it is not known who took the requests, as behind a standing queue in the routers."""
 _USUAL_ERRORS = 20
 """The past counts for no more requests than had this many errors, as error rates drift by themselves."""
 _ASSUMED_CLEAN = 30
@@ -96,16 +100,20 @@ def _router_errors(traffic: LiveTraffic, allowed: float) -> Iterator[Finding]:
             for part, among in ((traffic.earlier, min), (traffic.before, min), (traffic.after, max))
         )
         usual = _usual(earlier, before)
-        rise = evidence(Rate(after.errors - allowed * traffic.due, after.of), _weighed(usual))
+        excess = after.errors - allowed * traffic.due
+        rise = evidence(Rate(excess, after.of), _weighed(usual))
         if rise < DOUBT or allowed >= 1:
             continue
         lost = after.value - usual.value
         blame = _attribution(traffic, lost)
         if kind == "failed":
             # A stream that breaks was answered all the same, so the split cannot clear a revision of failures.
-            proven = traffic.failed_readings >= _SPREAD or blame >= _ATTRIBUTED
+            spread = evidence(Rate(excess - sum(traffic.worst_failed), after.of), _weighed(usual))
+            proven = spread >= _SPREAD or blame >= _ATTRIBUTED
         elif blame <= _CLEARED:
             continue  # Both revisions refuse them, so it is the clients that have changed.
+        elif traffic.split.due < traffic.due / 2:
+            proven = blame >= _ATTRIBUTED or traffic.refused_readings >= _LASTING_UNSPLIT
         else:
             proven = blame >= _ATTRIBUTED or (blame >= _LIKELY and traffic.refused_readings >= _LASTING)
         own = Rate(lost * after.of, max(traffic.due, 1)).value
@@ -144,6 +152,15 @@ def _slowness(what: str, field: str, latency: Latency, slo: str | None) -> Itera
         )
 
 
+def _unchecked(new: Replies) -> Iterator[Finding]:
+    if new.finished - new.unchecked < ENOUGH <= new.unchecked:
+        yield Finding(
+            False,
+            f"{new.unchecked:,.0f} of its {new.finished:,.0f} live requests could not be checked for errors, as the "
+            "routers or an old worker did not answer for their metrics",
+        )
+
+
 def judge(traffic: LiveTraffic, spec: Spec) -> Finding | None:
     """The gravest thing that can be said against the new revision."""
     allowed = spec.rollout.canary.max_error_percentage / 100
@@ -152,5 +169,6 @@ def judge(traffic: LiveTraffic, spec: Spec) -> Finding | None:
         *_worker_errors(traffic, allowed),
         *_slowness("time between tokens", "itl", traffic.itl, spec.slo.itl),
         *_slowness("time to first token", "ttft", traffic.ttft, spec.slo.ttft),
+        *_unchecked(traffic.new),
     ]
     return max(findings, key=lambda finding: (finding.proven, finding.severe), default=None)

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Mapping
+from heapq import nlargest
 from statistics import fmean
 from typing import Literal, TypeVar
 
@@ -31,6 +32,8 @@ QUIET = 30.0
 _MOST_REQUESTS = 10_000
 """Evidence is scaled down to this, so that a fault that begins late in a long hold is not lost in the average."""
 _AFTERMATH = 10.0
+_HUNG = 60.0
+"""A worker that hangs has left routing after this long. One that is still there only keeps its metrics back."""
 _LEAST_MISS = 0.01
 _QUEUE_MEMORY = 600
 _FULL = 0.75
@@ -72,6 +75,7 @@ class Tally:
         self._routers: dict[str, RouterReading] = {}
         self._busy_at = -math.inf
         self._trouble_at = -math.inf
+        self._first_silent: dict[str, float] = {}
         self._usual = RouterCounts()
         self._ttft, self._itl = Rounds(quantile=0.75), Rounds(quantile=0.5)
         self._queues: deque[tuple[float, dict[int, float], bool]] = deque(maxlen=_QUEUE_MEMORY)
@@ -121,6 +125,14 @@ class Tally:
         # A queue behind a far smaller batch than the old workers run is the new revision's own doing.
         self._queues.append((reading.at, prompts, waiting and reading.new.batch >= _FULL * reading.old.batch))
 
+    def _old_in_trouble(self, reading: Reading) -> bool:
+        """Whether the routers' errors may be the old revision's. Each of its workers is an excuse only once."""
+        silent = [pod for pod, seen in (*reading.old.prefill.items(), *reading.old.decode.items()) if not seen]
+        began = [self._first_silent.setdefault(pod, reading.at) for pod in silent]
+        if not reading.old.decode or any(reading.at - at < _HUNG for at in began):
+            self._trouble_at = reading.at
+        return reading.at - self._trouble_at < _AFTERMATH
+
     def _count(self, last: Reading, reading: Reading, step: RouterCounts) -> None:
         known, (_, prompts, full) = self._known, self._queues[-1]
         new, old = _worker_step(last.new, reading.new), _worker_step(last.old, reading.old)
@@ -128,11 +140,14 @@ class Tally:
         if new.finished and not known.first_reply:
             self._update(first_reply=reading.at)
         patient = new._replace(abandoned=0) if full else new
-        self._update(new=_plus(known.new, scale, **patient._asdict()), old=_plus(known.old, scale, **old._asdict()))
-        if not reading.old.whole:
-            self._trouble_at = reading.at
-        if reading.at - self._trouble_at < _AFTERMATH:
-            return  # The routers' errors may be the old revision's.
+        excused = self._old_in_trouble(reading)
+        blind = bool(reading.old.decode) and (excused or not any(reading.routers.values()))
+        self._update(
+            new=_plus(known.new, scale, unchecked=new.finished * blind, **patient._asdict()),
+            old=_plus(known.old, scale, **old._asdict()),
+        )
+        if excused:
+            return
 
         share, scale = _share(reading), _scale(known.due)
         had_room = reading.new.batch < reading.old.batch / 2 and max(prompts.values(), default=0) <= 1
@@ -140,7 +155,7 @@ class Tally:
         self._update(
             after=_outcomes(known.after, step, scale, shed),
             due=round((known.due + share * step.requests) * scale, 3),
-            failed_readings=known.failed_readings + bool(step.failed),
+            worst_failed=tuple(round(n * scale, 3) for n in nlargest(2, (*known.worst_failed, step.failed)) if n),
             refused_readings=known.refused_readings + bool(step.invalid + shed),
         )
         held = any(seen.queued for each in (last, reading) for seen in each.routers.values() if seen)
