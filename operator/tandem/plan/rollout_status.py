@@ -100,11 +100,11 @@ def check_new_revision(
 
 def check_live_traffic(snapshot: Snapshot, rollout: RolloutStatus, stable: str | None) -> RolloutStatus:
     rollout = rollout if rollout.failure else hold.advance(snapshot, rollout, stable)
-    if rollout.failure is None:
+    if (failure := rollout.failure) is None:
         return rollout
     if rollout.traffic and max(rollout.traffic.ttft.score, rollout.traffic.itl.score) >= SLOW_ROUNDS:
         rollout = rollout.model_copy(update={"failed_slo": _slo_digest(snapshot)})
-    return fail(rollout, rollout.failure)
+    return fail(rollout, failure)
 
 
 def fail(rollout: RolloutStatus, failure: Failure) -> RolloutStatus:
