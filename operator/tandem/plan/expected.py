@@ -6,6 +6,7 @@ from tandem.api.revision import Revision
 from tandem.api.spec import Spec
 from tandem.sizing import catalog, fleet, workload
 from tandem.sizing.fleet import Fleet
+from tandem.sizing.gpus import GPUS
 
 
 def fleet_for(spec: Spec, revision: Revision, *, offline: bool = False) -> Fleet | None:
@@ -20,7 +21,11 @@ def fleet_for(spec: Spec, revision: Revision, *, offline: bool = False) -> Fleet
 
 
 def warnings(spec: Spec, revision: Revision, *, offline: bool) -> Iterator[str]:
-    if not ((traffic := spec.workload) and (facts := catalog.restore(revision.facts))):
+    if not (traffic := spec.workload) or revision.engine == "mocker":
+        return
+    facts = catalog.restore(revision.facts)
+    if not (facts and all(pool.gpu_type in GPUS for pool in revision.resolved.pools.values())):
+        yield "spec.workload: not used, as the model or the GPU was not known when the workers' layout was chosen"
         return
     tokens, context = traffic.input_tokens + traffic.output_tokens, workload.of(spec, facts).context
     if tokens > context:

@@ -53,7 +53,7 @@ class Kernels:
 
 
 KERNELS = {
-    "vllm": Kernels(quantized_kv=0.52, own_passes=1.2, all_passes=4.3, block_fp8=54e-6),
+    "vllm": Kernels(quantized_kv=0.52, own_passes=1.2, all_passes=4.3, block_fp8=62e-6),
     "sglang": Kernels(quantized_kv=0.45, own_passes=0.1, all_passes=6.6),
     "trtllm": Kernels(quantized_kv=0.7, own_passes=8, all_passes=1.6),
 }

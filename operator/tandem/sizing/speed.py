@@ -100,7 +100,7 @@ class Replica:
         compute += experts.shared_parameters / self._flops(formats.shared) if experts else 0
         read = (facts.common_bytes + facts.embedding_parameters) / self._bandwidth
         seconds = hypot(read, 2 * tokens * compute / kernels.matmul) / self.layout.tensor
-        products = 4 * facts.layers - 2 * (experts.layers if experts and not experts.shared_parameters else 0)
+        products = 4 * facts.layers - 2 * (experts.layers if experts and not experts.shared_width else 0)
         return max(seconds, products * kernels.block_fp8 * bool(formats.block and formats.attention == "fp8"))
 
     def _expert_seconds(self, experts: Experts, tokens: float) -> float:

@@ -12,6 +12,7 @@ from tandem.sizing.gpus import GPUS
 from tandem.sizing.speed import Replica
 from tests.unit.sizing.specs import DEEPSEEK, LLAMA, QWEN_MOE, SMALL, node, planned, refused, sizes, warned
 
+CODER = "Qwen/Qwen3-Coder-480B-A35B-Instruct"
 SHORT = {"maxContextLength": 8192}
 SLO = {"ttft": "2s", "itl": "30ms"}
 
@@ -82,6 +83,21 @@ def test_an_fp8_cache_halves_attention_time_only_from_blackwell_on(gpu, least, m
         return long.decode_seconds(32) - short.decode_seconds(32)
 
     assert least < seconds_for_context("fp8") / seconds_for_context("auto") < most
+
+
+def test_whole_experts_cost_a_small_batch_more_than_slices_and_a_large_one_hardly_so():
+    """With few tokens one GPU may get all the experts that they pick. With many, every GPU reads all that it holds."""
+    work = planned(CODER, "h200", model=SHORT).workload
+    whole, sliced = (Replica("vllm", work, Layout(tensor=8, expert=each), GPUS["h200"], 8, 50) for each in (8, 1))
+    few, many = (whole.pass_seconds(batch) / sliced.pass_seconds(batch) for batch in (2, 128))
+    assert few > 1.1 and many < 1.07
+
+
+def test_experts_stay_whole_where_their_slices_would_be_padded_but_a_running_layout_stays():
+    asked = {"prefill": {}, "model": SHORT, "slo": SLO, "decode": {"tensor": 8}}
+    assert sizes(planned(CODER, "b200", **asked)) == (8, 1, 1, 8)
+    earlier = {"decode": Placement(layout=Layout(tensor=8), gpu_type="b200", gpus_per_node=8)}
+    assert sizes(planned(CODER, "b200", **asked, previous=earlier, keep=["decode"])) == (8, 1, 1, 1)
 
 
 def test_a_written_tensor_size_gets_data_ranks_only_to_fit():

@@ -112,6 +112,7 @@ def test_plan_names_the_gpus_and_says_whether_disaggregating_pays():
         ({"decode": {"autoscaling": {"maxReplicas": 2}}}, "spec.decode.autoscaling.maxReplicas: 20 requests"),
         ({"gpu": {"type": "h100", "budget": 16}}, "spec.gpu.budget: 20 requests"),
         ({"model": {"name": QWEN, "maxContextLength": 8192}}, "30500 tokens in and out do not fit the context of 8192"),
+        ({"gpu": {"type": "t4"}, "decode": {"parallelism": {"tensor": 8}}}, "spec.workload: not used"),
         ({"slo": {"itl": "1ms"}}, "no number of them meets slo"),
     ],
 )
