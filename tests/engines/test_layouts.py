@@ -174,3 +174,13 @@ def test_vllm_stops_on_the_mtp_layers_that_tandem_refuses(parsers, hub, monkeypa
     monkeypatch.setattr(base, "check_mtp", lambda *_: None)
     with pytest.raises(AssertionError, match="Unsupported speculative method"):
         starts(parsers, hub, frozen(spec))
+
+
+def test_sglang_stops_on_the_fp4_slices_that_tandem_refuses_on_hopper(parsers, hub, monkeypatch):
+    spec = {"model": {"name": "deepseek-ai/DeepSeek-V4-Pro"}, "engine": {"name": "sglang"}, "gpu": {"type": "h200"}}
+    spec["decode"] = {"parallelism": {"tensor": 2, "data": 8, "expert": 1}}
+    with pytest.raises(Refusal, match="gets 192 of an expert's width"):
+        frozen(spec)
+    monkeypatch.setattr(rules, "_fp4_on_hopper", lambda *_: None)
+    with pytest.raises(AssertionError, match="multiples of 128"):
+        starts(parsers, hub, frozen(spec))

@@ -16,6 +16,7 @@ _WHOLE_DENSE = _LIKE_DEEPSEEK | {"glm4_moe", "mimo_v2_flash", "minimax_m3", "min
 UNEQUAL_BLOCKS = "the model's recurrent layers give each tensor size its own KV block size"
 _USUAL_BLOCK = 128
 _VOCABULARY_PADDING = 64
+_HOPPER = ("h20", "h100", "h100-pcie", "h100-nvl", "h200", "h200-nvl", "gh200")
 _BLACKWELL = ("b200", "b300", "gb200", "gb300")
 
 
@@ -27,6 +28,7 @@ class Fault(NamedTuple):
 def check(spec: Spec, role: str, facts: ModelFacts | None, hardware: Hardware, layout: Layout) -> Fault | None:
     return (
         (facts and (_attention(facts, layout) or _feed_forward(spec, facts, layout) or _common(spec, facts, layout)))
+        or (facts and _fp4_on_hopper(spec, facts, hardware, layout))
         or _engine(spec, role, layout)
         or _nodes(spec, hardware, layout)
     )
@@ -63,6 +65,18 @@ def _feed_forward(spec: Spec, facts: ModelFacts, layout: Layout) -> Fault | None
         if cause := _bad_cut(experts.width, width // layout.expert, block):
             return Fault("expert", f"with expert {layout.expert} on {width} GPUs, each expert {cause}")
     return None
+
+
+def _fp4_on_hopper(spec: Spec, facts: ModelFacts, hardware: Hardware, layout: Layout) -> Fault | None:
+    """The kernel that SGLang takes there for DeepSeek V4's experts does not pad them."""
+    case = (spec.engine.name, facts.family, facts.precision.routed)
+    if case != ("sglang", "deepseek_v4", "mxfp4") or hardware.gpu_type not in _HOPPER or not facts.experts:
+        return None
+    width = facts.experts.width * layout.expert // (layout.tensor * layout.data)
+    if width % _USUAL_BLOCK == 0 or workload.mentions(spec, "moe.(runner|a2a)"):
+        return None
+    cause = f"each GPU gets {width} of an expert's width, and SGLang's FP4 kernel for Hopper needs a multiple of 128"
+    return Fault("expert", f"with expert {layout.expert}, {cause}")
 
 
 def _common(spec: Spec, facts: ModelFacts, layout: Layout) -> Fault | None:

@@ -16,6 +16,7 @@ gpu.without_kernels("vllm._C_stable_libtorch", "vllm._moe_C_stable_libtorch", "v
 gpu.without_kernels("vllm.vllm_flash_attn._vllm_fa2_C", "vllm.vllm_flash_attn._vllm_fa3_C", "vllm.vllm_flash_attn.cute")
 gpu.without_kernels("vllm._flashmla_C", "vllm._flashmla_extension_C", "vllm._flashkda_C", "vllm._deepselect_C")
 gpu.without_kernels("deep_gemm", "flashinfer", "flashinfer_cubin", "cuda", "tilelang", "cutlass", "quack")
+gpu.without_kernels("vllm.models.kimi_k3.nvidia.ops.latent_moe_tail")
 torch.ops._flashkda_C = SimpleNamespace(get_workspace_size=lambda *_: 1)
 torch.ops._C = torch.ops._moe_C = mock.MagicMock()
 
