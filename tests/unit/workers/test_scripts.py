@@ -40,16 +40,18 @@ class Member(ThreadingHTTPServer):
         super().__init__((f"127.0.0.1{rank}", port), Handler, bind_and_activate=False)
         self.server_bind()  # The port is ours, and refuses connections until `start`.
         self.in_flight, self.health, self.metrics_status, self.asked = 0, 200, 200, threading.Semaphore(0)
-        self.kv_usage = 0.0
+        self.kv_usage, self.started = 0.0, False
 
     def start(self):
         self.server_activate()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        self.started = True
         return self
 
-    def stop(self):
-        self.shutdown()
-        self.server_close()
+    def server_close(self):
+        if self.started:
+            self.shutdown()  # A thread that goes on polling a closed socket takes a whole core.
+        super().server_close()
 
     def keeps(self, process):
         """Whether `process` goes on asking, and so has not left."""
@@ -134,7 +136,7 @@ def test_a_follower_outlasts_its_leader(replica):
     leader = replica.leader.start()
     drain = replica.run("drain", 0, FOREVER, rank=1)
     assert leader.keeps(drain)
-    leader.stop()
+    leader.server_close()
     assert drain.wait(30) == 0
 
 
