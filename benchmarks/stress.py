@@ -58,7 +58,7 @@ def real(sandbox: Sandbox, engine: str) -> Iterator[str]:
         url, (pod, _) = ready(ns), ns.pods("chat", "decode")
         with ThreadPoolExecutor(4) as pool:
             slow = list(pool.map(lambda _: hangs.long_prefill(url, 7000), range(4)))
-        waits = ", ".join(f"{reply.first_token_seconds or 0:.0f}" for reply in slow if reply.ok)
+        waits = ", ".join(f"{reply.first_token_seconds:.0f}" for reply in slow if reply.ok)
         restarted = sum(stress.restarts(ns, each) for each in ns.pods("chat", "decode"))
 
         def ask(on_text: Callable[[str], object]) -> Reply:

@@ -168,3 +168,14 @@ def test_every_panel_has_data_and_every_alert_reads_real_metrics(chart, ns, sand
     wait_until(only_the_stalled_one_alerts, "the alerts to settle")
     assert values(next(rule["query"] for rule in rules if rule["name"] == "TandemNoLeader")) == []
     assert {rule["health"] for rule in rules} == {"ok"}
+
+    def the_missed_slo_alerts():
+        assert chat(url, "org/model", "The same long prompt. " * 100, max_tokens=32).ok
+        labels = [alert["labels"] for alert in prometheus("alerts")["alerts"]]
+        raised = {each["alertname"] for each in labels if (each.get("namespace"), each.get("deployment")) == chatting}
+        assert raised == {"TandemSLOMissed", "TandemFirstTokenSlow", "TandemTokensSlow"}
+        return True
+
+    chatting = (ns.name, "chat")
+    ns.patch("idep", "chat", {"spec": {"slo": {"ttft": "1ms", "itl": "1ms"}}})
+    wait_until(the_missed_slo_alerts, "the alerts on an SLO that nothing can meet")

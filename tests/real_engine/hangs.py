@@ -1,6 +1,7 @@
 """Freezing an engine's core, and the loads that must not look like that."""
 
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,7 +38,10 @@ def last_words(ns, pod):
 
 
 def long_prefill(url, words):
-    return greedy(url, fresh(words), 1, ignore_eos=True)
+    began = time.monotonic()
+    reply = greedy(url, fresh(words), 1, ignore_eos=True)
+    reply.first_token_seconds = time.monotonic() - began  # The one token may be a special one, which has no text.
+    return reply
 
 
 def too_long(url):
