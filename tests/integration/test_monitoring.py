@@ -60,8 +60,7 @@ def test_the_monitors_select_the_operators_service_and_the_served_namespaces(cha
     assert listed["PodMonitor"]["spec"]["namespaceSelector"] == {"matchNames": ["a", "b"]}
 
 
-def scrape_job(name, namespace, labels, endpoint, kubeconfig):
-    selector = ",".join(f"{key}={value}" for key, value in labels.items())
+def scrape_job(name, namespace, selector, endpoint, kubeconfig):
     discovery = {"role": "pod", "kubeconfig_file": kubeconfig, "namespaces": {"names": [namespace]}}
     return {
         "job_name": name,
@@ -89,17 +88,16 @@ def prometheus(chart, ns, sandbox, tmp_path):
     operator = next(
         word for word in Path(f"/proc/{sandbox.operator.pid}/cmdline").read_text().split("\0") if HOST_IP in word
     )
+    (wanted,) = pods["selector"]["matchExpressions"]
+    selector = f"{wanted['key']} {wanted['operator'].lower()} ({','.join(wanted['values'])})"
     jobs = [
         {
             "job_name": "operator",
             "honor_labels": chart["ServiceMonitor"]["spec"]["endpoints"][0]["honorLabels"],
             "static_configs": [{"targets": [operator], "labels": {"namespace": "tandem-system"}}],
         },
-        scrape_job("dcgm", DCGM_NAMESPACE, {"app": "nvidia-dcgm-exporter"}, {"port": "metrics"}, admin),
-        *(
-            scrape_job(endpoint["port"], ns.name, pods["selector"]["matchLabels"], endpoint, admin)
-            for endpoint in pods["podMetricsEndpoints"]
-        ),
+        scrape_job("dcgm", DCGM_NAMESPACE, "app=nvidia-dcgm-exporter", {"port": "metrics"}, admin),
+        *(scrape_job(endpoint["port"], ns.name, selector, endpoint, admin) for endpoint in pods["podMetricsEndpoints"]),
     ]
     settings = {"global": {"scrape_interval": "1s", "evaluation_interval": "1s"}, "rule_files": ["rules.yaml"]}
     (tmp_path / "prometheus.yaml").write_text(json.dumps(settings | {"scrape_configs": jobs}))

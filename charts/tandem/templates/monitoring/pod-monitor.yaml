@@ -11,8 +11,8 @@ spec:
     {{- end }}
   # Workers and serving routers: a canary's router sees only probes.
   selector:
-    matchLabels:
-      serving.tandem.dev/discoverable: "true"
+    matchExpressions:
+      - {key: serving.tandem.dev/role, operator: In, values: [router, prefill, decode]}
   podMetricsEndpoints:
     {{- range $port := list "http" "system" }}
     - port: {{ $port }}
