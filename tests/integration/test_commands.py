@@ -40,7 +40,8 @@ def environment(sandbox):
 
 @contextmanager
 def watching(namespace, stdout):
-    argv = [BIN / "tandem", "status", "chat", "-n", namespace.name, "--watch"]
+    # A background job inherits an ignored SIGINT.
+    argv = ["env", "--default-signal=INT", BIN / "tandem", "status", "chat", "-n", namespace.name, "--watch"]
     env = environment(namespace.sandbox) | {"TERM": "xterm"}
     with subprocess.Popen(argv, env=env, stdout=stdout, stderr=subprocess.PIPE, text=True) as process:
         try:

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
@@ -239,7 +240,9 @@ def test_a_frozen_engine_core_and_a_decode_scale_down_lose_no_stream(pair):
     router = only(pair, "router")
     moved = metric(pair, router, "dynamo_frontend_model_migration_total", port=keys.HTTP_PORT)
     assert moved > 0
-    tokens = 500  # Longer than Dynamo itself would wait.
+    began = time.monotonic()
+    assert greedy(url, "Count.", 24, ignore_eos=True).ok
+    tokens = max(100, round(24 * 20 / (time.monotonic() - began)))  # About 20 s, and Dynamo itself would wait 5.
     with streams(url, 3, tokens) as running:
         remove_by_scaling(pair, "decode", busiest(pair, "decode", "vllm:num_requests_running"))
         assert not any(stream.reply.done() for stream in running)
