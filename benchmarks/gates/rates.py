@@ -8,7 +8,7 @@ from benchmarks.gates.model import BAD, HEALTHY, WATCHED, run
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gates.rates", description=__doc__)
-    parser.add_argument("--runs", type=int, default=500, help="for each case")
+    parser.add_argument("--runs", type=int, default=100, help="for each case")
     parser.add_argument("--seed", type=int, default=1000, help="of the first run")
     options = parser.parse_args()
     seeds = range(options.seed, options.seed + options.runs)

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.gates import model
 from tandem.api.spec import Slo, Spec
-from tandem.api.traffic import LiveTraffic, Outcomes, Replies
+from tandem.api.traffic import Latency, LiveTraffic, Outcomes, Replies, Split
 from tandem.plan.hold import has_enough
 from tandem.rollout.live.judge import Rate, evidence, judge
 from tandem.rollout.live.readings import Reading, RouterCounts, RouterReading, Side, WorkerCounts, WorkerReading
@@ -99,6 +99,27 @@ def test_an_earlier_incident_does_not_excuse_the_new_revision():
     assert judge(FAILING.model_copy(update={"earlier": incident}), spec()).proven
 
 
+@pytest.mark.parametrize(("requests", "proven"), [(200, False), (450, True), (3600, True)])
+def test_a_short_clean_past_does_not_keep_lasting_failures_a_doubt(requests, proven):
+    after = Outcomes(requests=requests, ended=requests, failed=0.065 * requests)
+    past = Outcomes(requests=74, ended=74)
+    traffic = LiveTraffic(earlier=past, after=after, due=requests / 3, worst_failed=(2, 2))
+    assert judge(traffic, spec()).proven == proven
+
+
+def test_the_usual_errors_are_no_proof_against_a_past_that_was_too_short_to_show_them():
+    after = Outcomes(requests=5000, ended=5000, failed=150)
+    traffic = LiveTraffic(earlier=Outcomes(requests=74, ended=74), after=after, due=5000 / 3, worst_failed=(2, 2))
+    assert not judge(traffic, spec()).proven
+
+
+@pytest.mark.parametrize(("new", "old", "proven"), [(375, 1000, True), (458, 917, False)])
+def test_requests_that_are_missing_from_the_new_revision_need_no_long_past(new, old, proven):
+    after, split = Outcomes(requests=1500, ended=1500, refused=125), Split(new=new, old=old, due=(new + old) / 3)
+    finding = judge(LiveTraffic(before=Outcomes(requests=11, ended=11), after=after, due=500, split=split), spec())
+    assert bool(finding and finding.proven) == proven
+
+
 def test_loops_are_compared_only_when_both_revisions_count_them():
     looping = LiveTraffic(new=Replies(finished=100, guarded=100, looped=40), old=Replies(finished=200))
     assert judge(looping, spec()) is None
@@ -128,6 +149,36 @@ def test_an_old_worker_that_stays_silent_is_an_excuse_for_only_so_long():
     clean = LiveTraffic(before=FAILING.before)
     assert not has_enough(tallied(*readings[:50], stored=clean))
     assert judge(tallied(*readings, stored=clean), spec()).proven
+
+
+def alone(failing):
+    """A minute in which the old revision has no workers."""
+    counts = (RouterCounts(10 * at, 10 * at, failing * at) for at in range(60))
+    return (replace(reading(at, each), old=Side()) for at, each in enumerate(counts))
+
+
+DOUBTED = LiveTraffic(
+    before=FAILING.before,
+    after=Outcomes(requests=200, ended=200, failed=3),
+    due=50,
+    worst_failed=(2, 1),
+    old=Replies(finished=150),
+)
+
+
+def test_a_doubt_is_still_settled_after_the_last_old_worker_has_left():
+    assert not judge(DOUBTED, spec()).proven
+    assert judge(tallied(*alone(failing=9), stored=DOUBTED), spec()).proven
+    assert judge(tallied(*alone(failing=0), stored=DOUBTED), spec()) is None
+
+
+def test_a_doubt_about_latency_goes_with_the_last_old_worker():
+    slow = LiveTraffic(itl=Latency(score=2, new=0.05, old=0.01), old=DOUBTED.old)
+    assert judge(slow, spec()) and judge(tallied(*alone(failing=0), stored=slow), spec()) is None
+
+
+def test_a_revision_that_never_served_beside_the_old_one_is_not_judged():
+    assert judge(tallied(*alone(failing=9), stored=LiveTraffic(before=FAILING.before)), spec()) is None
 
 
 def test_routers_that_cannot_be_read_leave_a_doubt_and_never_enough():

@@ -29,6 +29,10 @@ _LASTING_UNSPLIT = 30
 _USUAL_ERRORS = 20
 """The past counts for no more requests than had this many errors, as error rates drift by themselves."""
 _ASSUMED_CLEAN = 30
+_OUTGROWN = 4
+"""With this many times the requests of the past, more traffic adds little: what is left to doubt is the past."""
+_FINAL_PROOF = 3.0
+"""The bar from then on, as asking again is no longer a new chance of a false alarm."""
 _ABANDONED = 0.1
 """Clients leave for many reasons, so only a wide gap counts."""
 
@@ -101,15 +105,18 @@ def _router_errors(traffic: LiveTraffic, allowed: float) -> Iterator[Finding]:
         )
         usual = _usual(earlier, before)
         excess = after.errors - allowed * traffic.due
-        rise = evidence(Rate(excess, after.of), _weighed(usual))
+        past = _weighed(usual)
+        rise = evidence(Rate(excess, after.of), past)
         if rise < DOUBT or allowed >= 1:
             continue
         lost = after.value - usual.value
         blame = _attribution(traffic, lost)
+        outgrown = after.of >= _OUTGROWN * past.of and excess - usual.value * after.of >= _USUAL_ERRORS
+        bar = _FINAL_PROOF if outgrown else PROOF
         if kind == "failed":
             # A stream that breaks was answered all the same, so the split cannot clear a revision of failures.
-            spread = evidence(Rate(excess - sum(traffic.worst_failed), after.of), _weighed(usual))
-            proven = spread >= _SPREAD or blame >= _ATTRIBUTED
+            spread = evidence(Rate(excess - sum(traffic.worst_failed), after.of), past)
+            proven = spread >= min(_SPREAD, bar) or blame >= _ATTRIBUTED
         elif blame <= _CLEARED:
             continue  # Both revisions refuse them, so it is the clients that have changed.
         elif traffic.split.due < traffic.due / 2:
@@ -118,7 +125,7 @@ def _router_errors(traffic: LiveTraffic, allowed: float) -> Iterator[Finding]:
             proven = blame >= _ATTRIBUTED or (blame >= _LIKELY and traffic.refused_readings >= _LASTING)
         own = Rate(lost * after.of, max(traffic.due, 1)).value
         yield Finding(
-            proven and rise >= PROOF,
+            proven and (rise >= bar or blame >= PROOF),
             f"{after} live requests {verb} since it took traffic, against {usual} before. That is about {own:.0%} of "
             f"its share, and spec.rollout.canary.maxErrorPercentage allows {allowed * 100:g}%",
             severe=own > 0.5,

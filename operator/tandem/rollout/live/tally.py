@@ -125,11 +125,14 @@ class Tally:
         # A queue behind a far smaller batch than the old workers run is the new revision's own doing.
         self._queues.append((reading.at, prompts, waiting and reading.new.batch >= _FULL * reading.old.batch))
 
-    def _old_in_trouble(self, reading: Reading) -> bool:
+    def _old_in_trouble(self, last: Reading, reading: Reading) -> bool:
         """Whether the routers' errors may be the old revision's. Each of its workers is an excuse only once."""
         silent = [pod for pod, seen in (*reading.old.prefill.items(), *reading.old.decode.items()) if not seen]
         began = [self._first_silent.setdefault(pod, reading.at) for pod in silent]
-        if not reading.old.decode or any(reading.at - at < _HUNG for at in began):
+        # Once the old workers have left, the errors are the new revision's, and must still settle a doubt. But if
+        # the two never served side by side, as with `allowDowntime`, the routers' past is no measure of it.
+        left = not reading.old.decode and (last.old.decode or not self._known.old.finished)
+        if left or any(reading.at - at < _HUNG for at in began):
             self._trouble_at = reading.at
         return reading.at - self._trouble_at < _AFTERMATH
 
@@ -140,7 +143,7 @@ class Tally:
         if new.finished and not known.first_reply:
             self._update(first_reply=reading.at)
         patient = new._replace(abandoned=0) if full else new
-        excused = self._old_in_trouble(reading)
+        excused = self._old_in_trouble(last, reading)
         blind = bool(reading.old.decode) and (excused or not any(reading.routers.values()))
         self._update(
             new=_plus(known.new, scale, unchecked=new.finished * blind, **patient._asdict()),
@@ -168,6 +171,9 @@ class Tally:
     def _time(
         self, reading: Reading, pairs: list[tuple[RouterReading, RouterReading]], step: RouterCounts, slo: Slo
     ) -> None:
+        if not reading.old.decode:
+            self._update(ttft=Latency(), itl=Latency())  # No further round could settle a doubt.
+            return
         new, old = ({worker for seen in side.workers for worker in seen.ids} for side in (reading.new, reading.old))
         now, coldness = reading.at, self._coldness(step, _share(reading))
         for early, late in pairs:
