@@ -1,6 +1,7 @@
 """Sizes a pool whose queue stays deep: by how fast the queue grows, since its length alone overshoots."""
 
 from collections import deque
+from math import inf
 from statistics import fmean
 
 from tandem.autoscaling.signals import PERIOD, PoolSample
@@ -8,6 +9,8 @@ from tandem.autoscaling.windows import Mean, Windows, clamp
 
 LONGEST_STEP = 4
 """A queue multiplies a pool by no more than this, however little the replicas get done."""
+_LULL = 10.0
+"""A queue with a limit empties in any pause, so an overload ends only after this many seconds without a refusal."""
 
 
 class Backlog:
@@ -19,6 +22,7 @@ class Backlog:
         """Depth, arrivals and refusals of the latest samples, all deep and all with the same replicas."""
         self._grown = self._trend = False
         self._aftermath = self._lingering = 0.0
+        self._since_refusal = inf
         self.overload = 1.0
         """Requests that arrived over requests that were taken in, while there is a queue."""
 
@@ -63,7 +67,8 @@ class Backlog:
             deep = max(depth, self.depth) > target * pool.ready
         else:
             deep = depth > max(self._rate.value * wait, pool.ready)
-        deep |= refused > 0  # a queue with a limit stops growing, however great the overload
+        self._since_refusal = 0.0 if refused else self._since_refusal + PERIOD
+        deep |= self._since_refusal <= _LULL  # a queue with a limit stops growing, however great the overload
         served = rate - refused - (depth - self._latest) / PERIOD
         queued = max(depth, self._latest) > max(pool.ready, rate)  # less than a second's arrivals is noise
         self.overload = clamp(rate / served, 0, LONGEST_STEP) if (queued or refused) and served > 0 else 1

@@ -178,6 +178,15 @@ def test_refused_requests_are_demand_though_a_limit_keeps_the_queue_short(role, 
     assert pool.refused == 0 and 6 <= pool.desired <= 10
 
 
+@pytest.mark.parametrize(("lull", "grows"), [(5, True), (10, True), (120, False)])
+def test_a_short_lull_does_not_hide_an_overload_that_is_refused(lull, grows):
+    rig = Rig(decode=(pool := Pool(1, {QUEUE: 50}, queue_limit=1)))
+    for _ in range(10):
+        rig.run(10, 70)
+        rig.run(lull, 0)
+    assert (pool.desired > 1) == grows
+
+
 def test_refusals_grow_only_the_pool_whose_queue_is_full():
     rig = Rig(prefill=Pool(2, {QUEUE: 50}, queue_limit=1), decode=Pool(1, {QUEUE: 50}))
     rig.run(300, 5.5)
