@@ -11,6 +11,7 @@ from tandem.cli.main import cli
 from tandem.cli.simulate import environment
 from tandem.simulate import engines, process, traces
 from tandem.simulate.job import Job
+from tandem.simulate.setup import Setup
 from tandem.sizing import catalog
 
 POOL = {"parallelism": {"tensor": 1, "pipeline": 1, "data": 1}, "autoscaling": {"maxReplicas": 6}}
@@ -89,6 +90,42 @@ def test_an_aggregated_deployment_is_scaled_too(replay):
     scaled = replay("tandem", prefill=None)
     assert scaled.peak["decode"] > 1
     assert scaled.attainment > replay("static", prefill=None).attainment
+
+
+@pytest.fixture(scope="module")
+def fixed(tmp_path_factory):
+    """Replays 90 s of overload, in which long prompts come back after others have pushed them out."""
+    trace = tmp_path_factory.mktemp("levers") / "trace.jsonl"
+    long = [traces.Request(at * 2000, 20_480, 4, range(40 * (at % 15), 40 * (at % 15 + 1))) for at in range(45)]
+    traces.write(sorted([*long, *(traces.Request(at, 300, 4) for at in range(1, 90_000, 500))]), trace)
+    setup = Setup(catalog.lookup(SPEC["model"]["name"]), SPEC["model"]["name"], 10)
+    with process.simulator(environment()) as run:
+        yield lambda **changes: run(setup.job(Spec.model_validate(SPEC | changes), trace, "static"))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"router": {"queue": {"order": "ShortestFirst"}}},
+        {"kvCache": {"dtype": "fp8"}},
+        {"kvCache": {"offload": {"cpuMemory": "128Gi"}}},
+        {"model": SPEC["model"] | {"quantization": "fp8"}},
+    ],
+)
+def test_a_lever_relieves_an_overloaded_prefill_replica(fixed, changes):
+    assert fixed(**changes).attainment > fixed().attainment + 10
+
+
+def test_tcp_slows_the_first_token_and_the_batch_size_moves_it(fixed):
+    usual = fixed().ttft_p95
+    assert fixed(kvTransfer={"transport": "TCP"}).ttft_worst > fixed().ttft_worst + 2
+    assert fixed(prefill=POOL | {"maxBatchTokens": 1024}).ttft_p95 != pytest.approx(usual, rel=0.02)
+
+
+def test_cache_credit_sends_a_prompt_back_to_its_prefix(fixed):
+    two = POOL | {"autoscaling": {"minReplicas": 2, "maxReplicas": 2}}
+    blind, drawn = (fixed(prefill=two, router={"cacheCredit": credit}, slo={"ttft": "1s"}) for credit in (0, 4))
+    assert drawn.attainment > blind.attainment
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,17 @@ class Kube:
         if self._request("PATCH", path, query_params=query, header_params=headers, body=merge) is None:
             raise InputError(f"{path.rpartition('/')[2]} has been deleted")
 
+    def raw(self, path: str) -> bytes | None:
+        """A reply that is not JSON, as from a pod's proxy. None where there is no such thing."""
+        status, data = self._send("GET", path)
+        if status != 200:
+            self._decode(status, data)
+        return data if status == 200 else None
+
     def _request(self, method: str, path: str, **parts: Any) -> Json | None:
+        return self._decode(*self._send(method, path, **parts))
+
+    def _send(self, method: str, path: str, **parts: Any) -> tuple[int, bytes]:
         import urllib3
         from kubernetes.client import ApiException
 
@@ -126,20 +136,23 @@ class Kube:
             ) from None
         if date := response.getheader("Date"):
             self._skew = parsedate_to_datetime(date).timestamp() - time.time()
-        if response.status == 404:
+        return response.status, data
+
+    def _decode(self, status: int, data: bytes) -> Json | None:
+        if status == 404:
             return None
-        if response.status == 401:
+        if status == 401:
             raise InputError(f"the cluster at {self.server} refused your credentials; log in again")
         try:
             body: Json = dict(json.loads(data))
         except (ValueError, TypeError):
             raise Unreachable(
-                f"{self.server} answered {response.status}, but not as a Kubernetes API server; check the kubeconfig"
+                f"{self.server} answered {status}, but not as a Kubernetes API server; check the kubeconfig"
             ) from None
-        if response.status == 403:
+        if status == 403:
             raise Forbidden(f"{body.get('message', 'forbidden')}; ask an administrator for that permission")
-        if response.status != 200:
-            raise Unreachable(f"the cluster at {self.server} answered {response.status}: {body.get('message', '')}")
+        if status != 200:
+            raise Unreachable(f"the cluster at {self.server} answered {status}: {body.get('message', '')}")
         return body
 
     def items(self, path: str, **query: str) -> list[Json] | None:

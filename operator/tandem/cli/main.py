@@ -20,6 +20,7 @@ COMMANDS = {
     "render": "Print the objects that a manifest becomes.",
     "scripts": "Print the code of the scripts packed in a pod.",
     "simulate": "Replay traffic against a manifest's autoscaling.",
+    "tune": "Search for the cheapest manifest that holds its SLO.",
     "status": "Show one deployment, live.",
     "promote": "End a canary's hold, and let its rollout go on.",
     "doctor": "Check that a cluster is ready for Tandem.",

@@ -110,11 +110,11 @@ def _decode(data: bytes, source: str) -> str:
     return text
 
 
-def read_manifests(path: str) -> list[Manifest]:
-    """Every InferenceDeployment in the file: at least one. Other kinds are passed over."""
+def read_manifests(path: str, text: str | None = None) -> list[Manifest]:
+    """Every InferenceDeployment in the file: at least one. Other kinds are passed over. `text` is its content."""
     source = _source(path)
     try:
-        documents = parse(read_text(path))
+        documents = parse(read_text(path) if text is None else text)
     except Unreadable as error:
         raise InputError(_located(source, error.line, "", str(error))) from None
     manifests: dict[tuple[str, str], Manifest] = {}
@@ -150,8 +150,8 @@ def read_manifests(path: str) -> list[Manifest]:
     return list(manifests.values())
 
 
-def read_one(path: str) -> Manifest:
-    manifests = read_manifests(path)
+def read_one(path: str, text: str | None = None) -> Manifest:
+    manifests = read_manifests(path, text)
     if len(manifests) > 1:
         names = ", ".join(manifest.deployment.metadata.name for manifest in manifests[:8])
         raise InputError(

@@ -69,6 +69,11 @@ class Reader:
         self._sift(rest, len(rest), metrics)
         return metrics or None
 
+    def read(self, text: bytes) -> Metrics:
+        metrics = Metrics()
+        self._sift(bytearray(b"\n" + text), len(text) + 1, metrics)
+        return metrics
+
     def _sift(self, text: bytearray, end: int, into: Metrics) -> None:
         for name, labels, value in self._line.findall(text, 0, end):
             # A label set is short, and the cap keeps the search through a garbled one cheap.

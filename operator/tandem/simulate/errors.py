@@ -3,3 +3,7 @@
 
 class SimulationError(Exception):
     """Names the cause and the remedy."""
+
+
+class Unsupported(SimulationError):
+    """The simulator has no timings or no model for these settings. Others may work."""

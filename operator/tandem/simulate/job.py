@@ -32,6 +32,19 @@ class Job(BaseModel):
     """Whether to fill `Outcome.misses`, which takes memory for every request."""
 
 
+class Routing(BaseModel):
+    settings: Json
+    policy: Json | None
+    """Dynamo's policy classes for the queue."""
+
+
+class Replay(BaseModel):
+    """The simulator's environment lacks what the operator's rendering imports, so routing is rendered for it."""
+
+    job: Job
+    routing: Routing
+
+
 class Change(BaseModel):
     second: float
     role: str

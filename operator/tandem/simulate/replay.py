@@ -1,27 +1,35 @@
-"""Runs in the simulator's environment: reads one Job a line, and answers each with a line."""
+"""Runs in the simulator's environment: reads a Replay or a Question a line, and answers each with a line."""
 
 import json
 import os
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from pathlib import Path
 from typing import Any
 
-from dynamo._core import run_mocker_trace_replay
-from dynamo.mocker.config import normalize_mocker_config
+from dynamo._core import KvRouterConfig, run_mocker_trace_replay
 
 from tandem.api.base import Json
 from tandem.api.keys import DECODE, PREFILL
 from tandem.api.units import seconds
+from tandem.simulate import tables
 from tandem.simulate.control_loop import ControlLoop
-from tandem.simulate.job import Job, Outcome
+from tandem.simulate.job import Job, Outcome, Question, Replay, Routing
+from tandem.simulate.misses import culprit
 from tandem.simulate.traces import BLOCK
 
+_PROGRESS_FRAMES = 20
 
-@cache
-def _engine(settings: str) -> Json:
-    """Takes seconds: it works out the KV capacity from the timing tables."""
-    return dict(normalize_mocker_config(settings))
+
+def _router(job: Job, routing: Routing) -> Json:
+    if job.spec.router.mode != "KV":
+        return {"router_mode": "round_robin"}
+    settings = dict(routing.settings)
+    if routing.policy:
+        Path("policy.json").write_text(json.dumps(routing.policy))
+        settings["router_policy_config"] = str(Path("policy.json").absolute())
+    return {"router_mode": "kv_router", "router_config": KvRouterConfig(**settings)}
 
 
 def _limits(job: Job) -> dict[str, float]:
@@ -51,10 +59,9 @@ def _planner(job: Job, engines: Json) -> AbstractContextManager[Any]:
     return adapter
 
 
-def replay(job: Job) -> Outcome:
+def replay(job: Job, routing: Routing, progress: Callable[[float], None]) -> Outcome:
     by_role = {
-        role: _engine(json.dumps(engine)) | {"startup_time": job.startup_seconds}
-        for role, engine in job.engines.items()
+        role: tables.completed(engine) | {"startup_time": job.startup_seconds} for role, engine in job.engines.items()
     }
     engines: Json = {"extra_engine_args": None, "prefill_engine_args": None, "decode_engine_args": None}
     if job.spec.disaggregated:
@@ -63,20 +70,33 @@ def replay(job: Job) -> Outcome:
     else:
         engines["extra_engine_args"] = by_role[DECODE]
         counts = {"num_workers": job.start[DECODE]}
+    tables.keep_loaded(engines)
     with _planner(job, engines) as planner:
         loop = ControlLoop(job, planner)
-        summary = run_mocker_trace_replay(
+
+        def on_telemetry(frame: Json) -> None:
+            loop.on_telemetry(frame)
+            if frame["sample_ordinal"] % _PROGRESS_FRAMES == 0:
+                progress(frame["sampled_at_ms"] / 1000)
+
+        result = run_mocker_trace_replay(
             [job.trace],
             **engines,
             **counts,
             **{f"sla_{name}": limit for name, limit in _limits(job).items()},
-            router_mode="kv_router" if job.spec.router.mode == "KV" else "round_robin",
+            **_router(job, routing),
             trace_block_size=BLOCK,
             capture_planner_details=False,
+            capture_per_request=job.list_misses,
             scaling_policy=loop,
-            telemetry_callback=loop.on_telemetry,
-        ).summary
-    good = summary["goodput_completed_requests" if _limits(job) else "completed_requests"]
+            telemetry_callback=on_telemetry,
+        )
+    summary, limits = result.summary, _limits(job)
+    misses: dict[str, list[float]] = {}
+    for record in result.per_request if job.list_misses else ():
+        if role := culprit(record, **limits):
+            misses.setdefault(role, []).append(record["arrival_time_ms"])
+    good = summary["goodput_completed_requests" if limits else "completed_requests"]
     outcome = Outcome(
         gpu_hours=summary["gpu_hours"],
         attainment=100 * good / summary["num_requests"],
@@ -92,6 +112,7 @@ def replay(job: Job) -> Outcome:
             for role, count in job.start.items()
         },
         changes=loop.changes,
+        misses=misses,
     )
     if job.plot:
         from tandem.simulate.plot import draw  # slow to import
@@ -104,9 +125,18 @@ def main() -> None:
     # Libraries print; the answers keep the real standard output to themselves.
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
-    for line in sys.stdin:
-        try:
-            answer = replay(Job.model_validate_json(line)).model_dump()
-        except Exception as error:  # the simulator's Rust core raises plain Exception
-            answer = {"error": str(error)}
+
+    def say(answer: Json) -> None:
         print(json.dumps(answer), file=answers)
+
+    for line in sys.stdin:
+        kind, _, body = line.partition(" ")
+        try:
+            if kind == Question.__name__:
+                say(tables.look_up(Question.model_validate_json(body)).model_dump())
+            else:
+                asked = Replay.model_validate_json(body)
+                say(replay(asked.job, asked.routing, lambda second: say({"progress": second})).model_dump())
+        except Exception as error:  # the simulator's Rust core raises plain Exception
+            say({"error": str(error)})
+    os._exit(0)  # A parked replay never returns.

@@ -28,3 +28,8 @@ def test_sglang_gets_whole_pages_for_each_data_rank():
     pool = {"parallelism": {"tensor": 1, "data": 4}, "maxBatchTokens": 3000}
     revision = frozen(model={"name": "Qwen/Qwen3-30B-A3B"}, engine={"name": "sglang"}, prefill=pool)
     assert flag(revision, FLAGS["sglang"], "prefill") == str(4 * 2816)
+
+
+@pytest.mark.parametrize(("engine", "name"), FLAGS.items())
+def test_without_the_field_the_flag_in_extra_args_still_works(engine, name):
+    assert flag(frozen(engine={"name": engine, "extraArgs": [name, "4096"]}), name) == "4096"

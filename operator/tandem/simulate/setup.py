@@ -1,0 +1,81 @@
+"""Turns a manifest into a job. `tandem simulate` and `tandem tune` both do it here, so they cannot disagree."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tandem.api.problems import Problem, Refusal
+from tandem.api.spec import Spec
+from tandem.autoscaling.gpu_budget import fit
+from tandem.simulate import engines, traffic
+from tandem.simulate.job import Job, PolicyName
+from tandem.simulate.traces import Request
+from tandem.sizing import fleet, workload
+from tandem.sizing.facts import ModelFacts
+
+STARTUP = "120s"
+_MOST_REQUESTS = 300_000
+_REQUESTS, _LEAST_SECONDS, _MOST_SECONDS = 12_000, 600, 3600
+
+
+@dataclass(frozen=True)
+class Setup:
+    facts: ModelFacts | None
+    model: str
+    """What the simulator is told: a hub id, or a folder with config.json."""
+    startup_seconds: float
+
+    def job(self, spec: Spec, trace: Path, policy: PolicyName = "tandem") -> Job:
+        """Raises Refusal."""
+        settings, gpus = engines.describe(spec, self.facts, self.model)
+        return Job(
+            spec=spec,
+            trace=str(trace),
+            policy=policy,
+            start=self._first_size(spec, gpus),
+            startup_seconds=self.startup_seconds,
+            engines=settings,
+            gpus=gpus,
+        )
+
+    def _first_size(self, spec: Spec, gpus: dict[str, int]) -> dict[str, int]:
+        """As the operator starts a new deployment."""
+        least = {role: pool.bounds[0] for role, pool in spec.pools.items()}
+        timed = engines.as_timed(spec)
+        if not (needed := fleet.needed(timed, self.facts, engines.planned(timed, self.facts).pools)):
+            return least
+        wanted = {role: min(max(needed.replicas[role], low), spec.pools[role].bounds[1]) for role, low in least.items()}
+        granted = fit(wanted, least, gpus, spec.gpu.budget, {})
+        return {role: max(granted[role], low) for role, low in least.items()}
+
+    def made_up(self, spec: Spec, *, seed: int = 0) -> list[Request]:
+        """Steady traffic as `spec.workload` describes it. Raises Refusal."""
+        if not (asked := spec.workload) or not (rate := asked.requests_per_second):
+            path = "spec.workload.requestsPerSecond" if asked else "spec.workload"
+            example = "workload: {inputTokens: 4000, outputTokens: 500, requestsPerSecond: 5}"
+            raise Refusal([Problem(path, f"is needed without --trace; give a trace, or write `{example}`")])
+        seconds = min(max(_REQUESTS / rate, _LEAST_SECONDS), _MOST_SECONDS)
+        if rate * seconds > _MOST_REQUESTS:
+            remedy = "simulate a fraction of the rate, and multiply the replicas"
+            message = f"at most {_MOST_REQUESTS / seconds:.0f} a second can be simulated; {remedy}"
+            raise Refusal([Problem("spec.workload.requestsPerSecond", message)])
+        mix = traffic.Mix(
+            asked.input_tokens, asked.output_tokens, asked.shared_prefix_percentage, context=self.context(spec)
+        )
+        return traffic.generate(mix, rate, max(seconds, 100 / rate), seed)
+
+    def context(self, spec: Spec) -> int | None:
+        return workload.of(spec, self.facts).context if self.facts else None
+
+    def warnings(self, spec: Spec, requests: Sequence[Request]) -> list[str]:
+        """How a cluster would differ."""
+        found = [f"not simulated: {setting}" for setting in engines.left_out(spec)]
+        context = self.context(spec)
+        if context and not spec.model.max_context_length:
+            longer = sum(request.input_length + request.output_length > context for request in requests)
+            if longer:
+                found.append(
+                    f"{longer:,} requests are longer than the model's context of {context:,} tokens; the simulator "
+                    "serves them, and an engine would refuse them unless you extend its context"
+                )
+        return found

@@ -1,0 +1,1 @@
+"""Searches, in the simulator, for the cheapest manifest that holds its SLO."""

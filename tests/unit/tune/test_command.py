@@ -1,0 +1,57 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from tandem.cli import live_traffic, simulation
+from tandem.cli.errors import InputError
+from tandem.cli.live_traffic import Totals
+from tandem.cli.main import cli
+from tests.unit.tune.model import SPEC
+
+WORKLOAD = {"inputTokens": 4000, "outputTokens": 100, "requestsPerSecond": 1}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "changes", "status", "message"),
+    [
+        (["--allow", "fp8-kv,int4"], {}, 2, "'int4' is not one of fp8-kv, fp8-weights"),
+        (["--keep", "colour"], {}, 2, "'colour' is not one of mode"),
+        (["--gpu-price", "nan"], {}, 2, "a number above 0"),
+        (["--gpu-price", "0"], {}, 2, "a number above 0"),
+        (["--write", "no/such/folder/x.yaml"], {}, 1, "cannot be written"),
+        (["--write", "long.jsonl", "--trace", "./long.jsonl"], {}, 1, "a file of its own"),
+        (["--trace", "absent"], {}, 1, "absent: cannot be read"),
+        ([], {"slo": None}, 1, "spec.slo: is what the search has to hold"),
+        ([], {"workload": None}, 1, "spec.workload: is needed without --trace"),
+        ([], {"workload": WORKLOAD | {"requestsPerSecond": None}}, 1, "spec.workload.requestsPerSecond: is needed"),
+        ([], {"workload": WORKLOAD | {"requestsPerSecond": 9000}}, 1, "at most 500 a second"),
+        ([], {"gpu": {"type": "h20"}}, 1, "the simulator has no timings for 'h20'"),
+        (["--trace", "long.jsonl"], {"model": SPEC["model"] | {"maxContextLength": 4096}}, 1, "100% of the requests"),
+    ],
+)
+def test_bad_input_is_refused_before_the_simulator_starts(tmp_path, monkeypatch, arguments, changes, status, message):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(simulation, "environment", lambda: pytest.fail("the simulator was started"))
+    rows = ({"timestamp": at * 1000, "input_length": 5000, "output_length": 5} for at in range(100))
+    (tmp_path / "long.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    manifest = {"apiVersion": "serving.tandem.dev/v1alpha1", "kind": "InferenceDeployment", "metadata": {"name": "q"}}
+    manifest["spec"] = SPEC | {"workload": WORKLOAD} | changes
+    result = CliRunner().invoke(cli, ["tune", "-f", "-", *arguments], input=json.dumps(manifest))
+    assert result.exit_code == status, result.output
+    assert message in result.stderr
+
+
+def test_it_needs_a_file_or_a_name():
+    result = CliRunner().invoke(cli, ["tune"])
+    assert (result.exit_code, "NAME of a running deployment" in result.stderr) == (2, True)
+
+
+def test_live_traffic_is_what_all_routers_counted_between_two_readings():
+    first = {"a": Totals(100, 1e6, 100, 1e6, 1e6, 0), "b": Totals(0, 0, 0, 0, 0, 0)}
+    last = {"a": Totals(110, 1.02e6, 110, 1.001e6, 1.02e6, 0), "b": Totals(20, 40_000, 20, 2000, 40_000, 30_000)}
+    asked = {"inputTokens": 2000, "outputTokens": 100, "sharedPrefixPercentage": 50, "requestsPerSecond": 0.5}
+    assert live_traffic.workload(first, last, 60) == asked
+    for before, after, said in ((last, first, "started or stopped"), (first, {}, "or stopped"), (last, last, "only 0")):
+        with pytest.raises(InputError, match=said):
+            live_traffic.workload(before, after, 60)
