@@ -122,7 +122,12 @@ class Report:
         click.echo(f"Simulated on {simulation.described(self.lab.sample.whole)}, with a start-up of {startup:g}s\n")
         show(table(("", "GPU-HOURS", unit, "IN SLO", "UNSEEN", "TTFT P99", "WORST", "DEPLOYMENT"), rows))
         levers = [
-            (each["lever"], each["gpus"] or "", f"{each['gpuHours']:.2f}", f"{each['savedPercentage']:z.0f}%" * (at > 0))
+            (
+                each["lever"],
+                each["gpus"] or "",
+                f"{each['gpuHours']:.2f}",
+                f"{each['savedPercentage']:z.0f}%" if at else "",
+            )
             for at, each in enumerate(self._levers())
         ]
         click.echo()
