@@ -65,7 +65,7 @@ class Setup:
         return traffic.generate(mix, rate, max(seconds, 100 / rate), seed)
 
     def context(self, spec: Spec) -> int | None:
-        return workload.of(spec, self.facts).context if self.facts else None
+        return workload.of(engines.as_timed(spec), self.facts).context if self.facts else None
 
     def warnings(self, spec: Spec, requests: Sequence[Request]) -> list[str]:
         """How a cluster would differ."""

@@ -20,7 +20,7 @@ _SOME_PREFIX = 0.02
 
 def major(spec: Spec, facts: ModelFacts, levers: Collection[str]) -> Iterator[Setting]:
     """Those that change which layout is best, and so come before it."""
-    formats = workload.of(spec, facts).facts.precision
+    formats = workload.of(engines.as_timed(spec), facts).facts.precision
     if "fp8-kv" in levers and formats.kv == "bf16":
         yield Setting("fp8-kv", "kvCache.dtype", "fp8")
     if "fp8-weights" in levers and not (formats.quantized or spec.model.quantization):

@@ -1,15 +1,19 @@
 import json
+from pathlib import Path
 
 import pytest
+import yaml
 from click.testing import CliRunner
 
 from tandem.cli import live_traffic, simulation
 from tandem.cli.errors import InputError
 from tandem.cli.live_traffic import Totals
 from tandem.cli.main import cli
-from tests.unit.tune.model import SPEC
+from tandem.simulate import traces
+from tests.unit.tune.model import REQUESTS, SPEC, Model
 
 WORKLOAD = {"inputTokens": 4000, "outputTokens": 100, "requestsPerSecond": 1}
+HEAD = {"apiVersion": "serving.tandem.dev/v1alpha1", "kind": "InferenceDeployment", "metadata": {"name": "q"}}
 
 
 @pytest.mark.parametrize(
@@ -35,8 +39,7 @@ def test_bad_input_is_refused_before_the_simulator_starts(tmp_path, monkeypatch,
     monkeypatch.setattr(simulation, "environment", lambda: pytest.fail("the simulator was started"))
     rows = ({"timestamp": at * 1000, "input_length": 5000, "output_length": 5} for at in range(100))
     (tmp_path / "long.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    manifest = {"apiVersion": "serving.tandem.dev/v1alpha1", "kind": "InferenceDeployment", "metadata": {"name": "q"}}
-    manifest["spec"] = SPEC | {"workload": WORKLOAD} | changes
+    manifest = HEAD | {"spec": SPEC | {"workload": WORKLOAD} | changes}
     result = CliRunner().invoke(cli, ["tune", "-f", "-", *arguments], input=json.dumps(manifest))
     assert result.exit_code == status, result.output
     assert message in result.stderr
@@ -55,3 +58,28 @@ def test_live_traffic_is_what_all_routers_counted_between_two_readings():
     for before, after, said in ((last, first, "started or stopped"), (first, {}, "or stopped"), (last, last, "only 0")):
         with pytest.raises(InputError, match=said):
             live_traffic.workload(before, after, 60)
+
+
+@pytest.fixture
+def tune_in_place(tmp_path, monkeypatch):
+    """Tunes q.yaml on the stand-in for the simulator."""
+    monkeypatch.chdir(tmp_path)
+    traces.write(REQUESTS, Path("trace.jsonl"))
+
+    def run(data, model=None):
+        monkeypatch.setattr(simulation.Session, "start", lambda session: (session.setup, model or Model()))
+        Path("q.yaml").write_bytes(data)
+        arguments = ["tune", "-f", "q.yaml", "--trace", "trace.jsonl", "--keep", "layout", "--write", "q.yaml"]
+        return CliRunner().invoke(cli, arguments, catch_exceptions=False)
+
+    return run
+
+
+def manifest_text(**changes):
+    return yaml.safe_dump(HEAD | {"spec": SPEC | changes})
+
+
+def test_the_mocker_is_tuned_as_vllm(tune_in_place):
+    result = tune_in_place(manifest_text(engine={"name": "mocker"}).encode())
+    assert result.exit_code == 0, result.output
+    assert yaml.safe_load(Path("q.yaml").read_text())["spec"]["engine"] == {"name": "mocker"}
