@@ -71,7 +71,8 @@ def _number(text: str) -> int | float:
     return int(number) if number.is_integer() and abs(number) < 2**63 else number
 
 
-def _scalar(text: str) -> object:
+def scalar(text: str) -> object:
+    """What it means without quotes."""
     if text in _WORDS:
         return _WORDS[text]
     if text[0] not in "+-.0123456789":
@@ -186,7 +187,7 @@ class _Builder:
             value = [self.value(item, (*path, n)) for n, item in enumerate(self.until(yaml.SequenceEndEvent))]
         else:
             typed = event.tag in _TYPED_TAGS or (event.tag is None and not event.style)
-            value = _scalar(event.value) if typed else event.value
+            value = scalar(event.value) if typed else event.value
             if isinstance(value, float) and math.isnan(value):
                 self.document.flaws.append((path, "is not a finite number; put it in quotes if it is text"))
         if event.anchor:

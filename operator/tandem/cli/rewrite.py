@@ -13,7 +13,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from tandem.api.base import Json
 from tandem.cli.documents import Unreadable, parse
-from tandem.cli.output import as_yaml
+from tandem.cli.output import as_flow, as_yaml
 
 _Splice = tuple[int, int, str]
 
@@ -76,7 +76,7 @@ def _splices(text: str, node: Node, old: Any, new: Any) -> Iterator[_Splice]:
             yield from _splices(text, item, was, now)
     else:
         start = node.start_mark.index
-        yield start, _end(node), " " * (start == node.end_mark.index) + _inline(new)
+        yield start, _end(node), " " * (start == node.end_mark.index) + as_flow(new)
 
 
 def _in_mapping(text: str, node: MappingNode, old: Json, new: Json) -> Iterator[_Splice]:
@@ -88,14 +88,14 @@ def _in_mapping(text: str, node: MappingNode, old: Json, new: Json) -> Iterator[
             yield from _splices(text, value, old[name], new[name])
         elif old.get(name) is not None and added:  # as when `autoscaling` takes the place of `replicas`
             first = next(iter(added))
-            yield key.start_mark.index, _end(value), f"{first}: {_inline(added.pop(first))}" + _break(text, value)
+            yield key.start_mark.index, _end(value), f"{first}: {as_flow(added.pop(first))}" + _break(text, value)
         elif old.get(name) is not None:
             yield _removal(text, node, key, value)
     if not added:
         return
     last = _end(node.value[-1][1])
     if node.flow_style:
-        yield last, last, f", {_inline(added)[1:-1]}"
+        yield last, last, f", {as_flow(added)[1:-1]}"
         return
     if text[last - 1] != "\n":
         last = text.find("\n", last) + 1 or len(text)
@@ -123,10 +123,6 @@ def _end(node: Node) -> int:
     if isinstance(node, ScalarNode) or getattr(node, "flow_style", False):
         return int(node.end_mark.index)
     return _end(node.value[-1][1] if isinstance(node, MappingNode) else node.value[-1])
-
-
-def _inline(value: Any) -> str:
-    return yaml.safe_dump([json.loads(json.dumps(value))], default_flow_style=True, sort_keys=False, width=2**30)[1:-2]
 
 
 def _without_aliases(text: str) -> str:

@@ -6,6 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tandem.api.revision import Layout
+from tandem.cli.documents import parse
+from tandem.cli.output import as_yaml
 from tandem.cli.reader import read_one
 from tandem.cli.rewrite import with_spec
 from tandem.tune.candidate import Candidate, Setting
@@ -89,3 +91,10 @@ def test_a_list_is_edited_in_any_layout(spec, candidate, data):
 def test_json_stays_json():
     tuned = rewritten(json.dumps(yaml.safe_load(HEAD + SPECS[2]), indent="\t"), BOTH)
     assert json.loads(tuned)["spec"]["router"] == {"queue": {"order": "ShortestFirst"}}
+
+
+@pytest.mark.parametrize("word", ["N", "y", "1e-3", "0o7"])
+def test_text_that_kubectl_would_read_as_something_else_is_quoted(word):
+    assert parse(as_yaml([{word: word}]))[0].value == {word: word}
+    for prefill in ("", "  prefill: null\n"):
+        rewritten(f"{HEAD}spec:\n  model: {{name: m}}\n{prefill}  decode: {{extraArgs: [--x, '{word}']}}\n", BOTH)
