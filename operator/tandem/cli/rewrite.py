@@ -16,6 +16,8 @@ from tandem.cli.documents import Unreadable, parse
 from tandem.cli.output import as_flow, as_yaml
 
 _Splice = tuple[int, int, str]
+# The reader's own parser: the one in pure Python refuses a tab before a comment.
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
 def with_spec(text: str, body: Json, spec: Json) -> str | None:
@@ -50,7 +52,7 @@ def _meaning(value: Any) -> Any:
 
 
 def _edited(text: str, before: list[Any], after: list[Any]) -> str:
-    roots = list(yaml.compose_all(text, Loader=yaml.BaseLoader))
+    roots = list(yaml.compose_all(text, Loader=_LOADER))
     splices = [
         splice
         for root, old, new in zip(roots, before, after, strict=False)
@@ -129,11 +131,11 @@ def _without_aliases(text: str) -> str:
     anchors: dict[str, Node] = {}
     starts = {
         (node.start_mark.index, type(node) is ScalarNode): node
-        for root in yaml.compose_all(text, Loader=yaml.BaseLoader)
+        for root in yaml.compose_all(text, Loader=_LOADER)
         for node in _nodes(root)
     }
     splices = []
-    for event in yaml.parse(text, Loader=yaml.BaseLoader):
+    for event in yaml.parse(text, Loader=_LOADER):
         if not (anchor := getattr(event, "anchor", None)):
             continue
         assert event.start_mark and event.end_mark

@@ -98,3 +98,8 @@ def test_text_that_kubectl_would_read_as_something_else_is_quoted(word):
     assert parse(as_yaml([{word: word}]))[0].value == {word: word}
     for prefill in ("", "  prefill: null\n"):
         rewritten(f"{HEAD}spec:\n  model: {{name: m}}\n{prefill}  decode: {{extraArgs: [--x, '{word}']}}\n", BOTH)
+
+
+def test_a_tab_before_a_comment_stays():
+    tuned = rewritten(f"{HEAD}spec:\n  model: {{name: m}}\n  decode:\n    replicas: 9\t# quota\n", AGGREGATED)
+    assert "replicas: 2\t# quota\n" in tuned
