@@ -4,7 +4,7 @@ A YAML library that keeps comments still writes the whole file again in its own 
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -27,13 +27,24 @@ def with_spec(text: str, body: Json, spec: Json) -> str | None:
     with suppress(ValueError):
         json.loads(text)
         return json.dumps(after[0], indent=2, ensure_ascii=False) + "\n"
-    # An edit below an anchor would reach every alias of it. Only then are the aliases written out.
-    for prepare in (str, _without_aliases):
+
+    def attempt(written_out: Collection[str]) -> str | None:
         with suppress(yaml.YAMLError, Unreadable, RecursionError):
-            edited = _edited(prepare(text), before, after)
+            edited = _edited(_without_aliases(text, written_out, before, after), before, after)
             if _meaning([document.value for document in parse(edited)]) == _meaning(after):
                 return edited
-    return None
+        return None
+
+    if edited := attempt(()):
+        return edited
+    # An edit below an anchor would reach every alias of it. Only those anchors' aliases are written out.
+    with suppress(yaml.YAMLError):
+        needed = {str(each.anchor) for each in _changed_events(text, before, after) if type(each) is yaml.AliasEvent}
+        edited = attempt(needed)
+        for anchor in sorted(needed) if edited else ():
+            if smaller := attempt(needed - {anchor}):
+                edited, needed = smaller, needed - {anchor}
+    return edited
 
 
 def _swapped(value: Any, old: Json, new: Json) -> Any:
@@ -52,7 +63,10 @@ def _meaning(value: Any) -> Any:
 
 
 def _edited(text: str, before: list[Any], after: list[Any]) -> str:
-    roots = list(yaml.compose_all(text, Loader=_LOADER))
+    # An alias would compose to its anchor's node, which is elsewhere in the text. As a plain word, it has its own.
+    marks = (each.start_mark for each in yaml.parse(text, Loader=_LOADER) if isinstance(each, yaml.AliasEvent))
+    stars = [mark.index for mark in marks if mark]
+    roots = list(yaml.compose_all(_spliced(text, [(at, at + 1, "_") for at in stars]), Loader=_LOADER))
     splices = [
         splice
         for root, old, new in zip(roots, before, after, strict=False)
@@ -127,7 +141,19 @@ def _end(node: Node) -> int:
     return _end(node.value[-1][1] if isinstance(node, MappingNode) else node.value[-1])
 
 
-def _without_aliases(text: str) -> str:
+def _changed_events(text: str, before: list[Any], after: list[Any]) -> Iterator[Any]:
+    """Those of the document that is edited."""
+    documents, changed = (old != new for old, new in zip(before, after, strict=True)), False
+    for event in yaml.parse(text, Loader=_LOADER):
+        if isinstance(event, yaml.DocumentStartEvent):
+            changed = next(documents)
+        elif changed:
+            yield event
+
+
+def _without_aliases(text: str, names: Collection[str], before: list[Any], after: list[Any]) -> str:
+    if not names:
+        return text
     anchors: dict[str, Node] = {}
     starts = {
         (node.start_mark.index, type(node) is ScalarNode): node
@@ -135,8 +161,8 @@ def _without_aliases(text: str) -> str:
         for node in _nodes(root)
     }
     splices = []
-    for event in yaml.parse(text, Loader=_LOADER):
-        if not (anchor := getattr(event, "anchor", None)):
+    for event in _changed_events(text, before, after):
+        if (anchor := getattr(event, "anchor", "")) not in names:
             continue
         assert event.start_mark and event.end_mark
         if isinstance(event, yaml.AliasEvent):

@@ -103,3 +103,20 @@ def test_text_that_kubectl_would_read_as_something_else_is_quoted(word):
 def test_a_tab_before_a_comment_stays():
     tuned = rewritten(f"{HEAD}spec:\n  model: {{name: m}}\n  decode:\n    replicas: 9\t# quota\n", AGGREGATED)
     assert "replicas: 2\t# quota\n" in tuned
+
+
+def test_aliases_that_no_change_reaches_stay():
+    other = "---\nkind: ConfigMap\na: &pool [1]\nb: *pool\n"
+    spec = """spec:
+  model: {name: m}
+  engine: {extraArgs: &args [--x]}
+  prefill: &pool
+    replicas: 2
+  decode:
+    <<: *pool
+    extraArgs: *args
+"""
+    for candidate in (BOTH, AUTOSCALED, AGGREGATED):
+        tuned = rewritten(HEAD + spec + other, candidate)
+        assert "    extraArgs: *args\n" in tuned
+        assert tuned.endswith(other)
