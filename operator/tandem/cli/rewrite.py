@@ -4,6 +4,7 @@ A YAML library that keeps comments still writes the whole file again in its own 
 """
 
 import json
+import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
@@ -16,6 +17,7 @@ from tandem.cli.documents import Unreadable, parse
 from tandem.cli.output import as_flow, as_yaml
 
 _Splice = tuple[int, int, str]
+_COMMA = re.compile(r"(?:\s|#.*)*+(,)\s*")
 # The reader's own parser: the one in pure Python refuses a tab before a comment.
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
@@ -102,11 +104,10 @@ def _in_mapping(text: str, node: MappingNode, old: Json, new: Json) -> Iterator[
     for name, (key, value) in entries.items():
         if name in new:
             yield from _splices(text, value, old[name], new[name])
-        elif old.get(name) is not None and added:  # as when `autoscaling` takes the place of `replicas`
-            first = next(iter(added))
-            yield key.start_mark.index, _end(value), f"{first}: {as_flow(added.pop(first))}" + _break(text, value)
+        elif name == "replicas" and old[name] is not None and "autoscaling" in added:  # It inherits the comments.
+            yield key.start_mark.index, _end(value), f"autoscaling: {as_flow(added.pop('autoscaling'))}"
         elif old.get(name) is not None:
-            yield _removal(text, node, key, value)
+            yield from _removal(text, node, key, value)
     if not added:
         return
     last = _end(node.value[-1][1])
@@ -120,18 +121,18 @@ def _in_mapping(text: str, node: MappingNode, old: Json, new: Json) -> Iterator[
     yield last, last, "\n" * (text[last - 1] != "\n") + lines
 
 
-def _removal(text: str, node: MappingNode, key: Node, value: Node) -> _Splice:
+def _removal(text: str, node: MappingNode, key: Node, value: Node) -> Iterator[_Splice]:
     start, end = key.start_mark.index, _end(value)
+    earlier = [_end(other) for _, other in node.value if other.start_mark.index < start]
     if not node.flow_style:
-        return text.rfind("\n", 0, start) + 1, text.find("\n", end - 1) + 1 or len(text), ""
-    if following := [other for other, _ in node.value if other.start_mark.index > start]:
-        return start, following[0].start_mark.index, ""
-    return text.rfind(",", 0, start), end, ""
-
-
-def _break(text: str, value: Node) -> str:
-    """A block scalar takes its line's end with it."""
-    return "\n" * (text[_end(value) - 1] == "\n")
+        yield text.rfind("\n", 0, start) + 1, text.find("\n", end - 1) + 1 or len(text), ""
+    elif value is not node.value[-1][1] and (comma := _COMMA.match(text, end)):
+        yield start, comma.end(), ""
+    elif earlier and "#" not in text[earlier[-1] : start]:
+        yield earlier[-1], end, ""
+    elif earlier and (comma := _COMMA.match(text, earlier[-1])):
+        yield *comma.span(1), ""
+        yield start, end, ""
 
 
 def _end(node: Node) -> int:

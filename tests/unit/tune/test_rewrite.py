@@ -120,3 +120,21 @@ def test_aliases_that_no_change_reaches_stay():
         tuned = rewritten(HEAD + spec + other, candidate)
         assert "    extraArgs: *args\n" in tuned
         assert tuned.endswith(other)
+
+
+def test_a_comment_on_replicas_goes_to_autoscaling():
+    tuned = rewritten(f"{HEAD}spec:\n  model: {{name: m}}\n  decode:\n    replicas: 2 # quota\n", AUTOSCALED)
+    assert "    autoscaling: {minReplicas: 1, maxReplicas: 2} # quota\n" in tuned
+
+
+@pytest.mark.parametrize("candidate", [AGGREGATED, AGGREGATED.plus(ORDER)])
+@pytest.mark.parametrize(
+    "pools",
+    [
+        "prefill: {},\n  # one, two\n  decode: {}",
+        "decode: {}, # one, two\n  prefill: {}",
+        "decode: {}, # one, two\n  prefill: {},",
+    ],
+)
+def test_a_pool_that_leaves_a_flow_mapping_takes_no_other_comment(pools, candidate):
+    assert "# one, two\n" in rewritten(f"{HEAD}spec: {{\n  model: {{name: m}},\n  {pools}\n}}\n", candidate)
