@@ -24,11 +24,14 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 def with_spec(text: str, body: Json, spec: Json) -> str | None:
     """`body` is the deployment as it reads in `text`. None if the text cannot be edited so."""
-    before = [document.value for document in parse(text)]
+    documents = parse(text)
+    before = [document.value for document in documents]
     after = _swapped(before, body, body | {"spec": spec})
-    with suppress(ValueError):
-        json.loads(text)
-        return json.dumps(after[0], indent=2, ensure_ascii=False) + "\n"
+    if not any(document.lines for document in documents):  # JSON, of one value or several
+        indent = re.search(r"\n([ \t]+)\S", text)
+        return "".join(
+            json.dumps(each, indent=indent[1] if indent else None, ensure_ascii=False) + "\n" for each in after
+        )
 
     def attempt(written_out: Collection[str]) -> str | None:
         with suppress(yaml.YAMLError, Unreadable, RecursionError):

@@ -138,3 +138,10 @@ def test_a_comment_on_replicas_goes_to_autoscaling():
 )
 def test_a_pool_that_leaves_a_flow_mapping_takes_no_other_comment(pools, candidate):
     assert "# one, two\n" in rewritten(f"{HEAD}spec: {{\n  model: {{name: m}},\n  {pools}\n}}\n", candidate)
+
+
+@pytest.mark.parametrize("indent", [None, 4, "\t"])
+def test_json_keeps_its_indentation_and_its_other_values(indent):
+    other = json.dumps({"kind": "ConfigMap"}, indent=indent) + "\n"
+    tuned = rewritten(other + json.dumps(yaml.safe_load(HEAD + SPECS[2]), indent=indent), BOTH)
+    assert tuned == other + json.dumps(parse(tuned)[1].value, indent=indent) + "\n"
