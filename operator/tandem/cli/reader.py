@@ -24,10 +24,10 @@ from tandem.cli.explain import closest, dotted, explain, shown
 MAX_BYTES = 4 * 2**20
 MAX_SHOWN = 20
 _MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 # What the API server adds, so that the output of `kubectl get` reads back.
 _SERVER_METADATA = {
@@ -69,8 +69,25 @@ def _source(path: str) -> str:
     return "<stdin>" if path == "-" else path
 
 
+@dataclass(frozen=True)
+class Saved:
+    text: str
+    """With LF line ends and no byte order mark."""
+    encoding: str = "utf-8"
+    mark: str = ""
+    newline: str = "\n"
+
+    def encode(self, text: str) -> bytes:
+        """Other text, saved the same way."""
+        return (self.mark + text.replace("\n", self.newline)).encode(self.encoding)
+
+
 def read_text(path: str, limit: int = MAX_BYTES) -> str:
-    """A file of at most `limit` bytes, or stdin for `-`, with LF line ends and no byte order mark."""
+    return read_saved(path, limit).text
+
+
+def read_saved(path: str, limit: int = MAX_BYTES) -> Saved:
+    """A file of at most `limit` bytes, or stdin for `-`."""
     source = _source(path)
     try:
         if path != "-":
@@ -90,12 +107,15 @@ def read_text(path: str, limit: int = MAX_BYTES) -> str:
     if len(data) > limit:
         size = f"{limit >> 20} MiB" if limit % 2**20 == 0 else f"{limit:,} bytes"
         raise InputError(f"{source}: larger than the limit of {size}; check that it is the right file, or split it")
-    text = _decode(data, source)
+    text, encoding = _decode(data, source)
+    mark = "\ufeff" * text.startswith("\ufeff")
+    newline = "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
     # Files joined with `cat` keep a byte order mark at the start of each.
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff")
+    return Saved(text, encoding, mark, newline)
 
 
-def _decode(data: bytes, source: str) -> str:
+def _decode(data: bytes, source: str) -> tuple[str, str]:
     unmarked = {(False, True): "utf-16-le", (True, False): "utf-16-be"}.get((data[:1] == b"\0", data[1:2] == b"\0"))
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), unmarked or "utf-8")
     try:
@@ -107,7 +127,7 @@ def _decode(data: bytes, source: str) -> str:
         text = "\0"
     if "\0" in text:
         raise InputError(f"{source}: not a text file; if it is compressed, unpack it first")
-    return text
+    return text, encoding
 
 
 def read_manifests(path: str, text: str | None = None) -> list[Manifest]:

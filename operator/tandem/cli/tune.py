@@ -96,8 +96,8 @@ def command(
     _check_outputs(write, plot, trace)
     running = target.find(name, namespace, kubeconfig, context) if name else None
     live = _as_written(running.read()) if running else None
-    text = reader.read_text(filename) if filename else as_yaml([live])
-    manifest = reader.read_one(filename or str(running), text)
+    saved = reader.read_saved(filename) if filename else reader.Saved(as_yaml([live]))
+    manifest = reader.read_one(filename or str(running), saved.text)
     config = model_config_option.load(model_config)
     given: Json = manifest.body["spec"]
     with simulation.session(manifest, config, startup) as session:
@@ -125,9 +125,9 @@ def command(
         for warning in warnings:
             click.echo(f"warning: {warning}", err=True)
     if write:
-        if (tuned := rewrite.with_spec(text, manifest.body, report.spec)) is None:
+        if (tuned := rewrite.with_spec(saved.text, manifest.body, report.spec)) is None:
             raise InputError(f"{manifest.source}: cannot be edited without changing more; set the fields above by hand")
-        write.write_text(tuned, encoding="utf-8")
+        write.write_bytes(saved.encode(tuned))
         click.echo(f"Wrote {write}", err=True)
 
 

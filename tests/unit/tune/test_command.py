@@ -83,3 +83,15 @@ def test_the_mocker_is_tuned_as_vllm(tune_in_place):
     result = tune_in_place(manifest_text(engine={"name": "mocker"}).encode())
     assert result.exit_code == 0, result.output
     assert yaml.safe_load(Path("q.yaml").read_text())["spec"]["engine"] == {"name": "mocker"}
+
+
+@pytest.mark.parametrize(
+    ("encoding", "mark", "newline"),
+    [("utf-8", "", "\r\n"), ("utf-8", "\ufeff", "\n"), ("utf-16-le", "\ufeff", "\r\n"), ("utf-16-be", "\ufeff", "\n")],
+)
+def test_the_file_keeps_its_encoding_and_line_ends(tune_in_place, encoding, mark, newline):
+    tune_in_place(f"{mark}# caf\u00e9\n{manifest_text()}".replace("\n", newline).encode(encoding))
+    tuned = Path("q.yaml").read_bytes().decode(encoding)
+    assert tuned.startswith(f"{mark}# caf\u00e9{newline}")
+    assert tuned.count("\n") == tuned.count(newline)
+    assert "minReplicas" in tuned
