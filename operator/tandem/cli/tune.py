@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -94,6 +95,7 @@ def command(
     if not (name or filename):
         raise click.UsageError("Give a manifest with -f, or the NAME of a running deployment.")
     _check_outputs(write, plot, trace)
+    replaced = _content(write)
     running = target.find(name, namespace, kubeconfig, context) if name else None
     live = _as_written(running.read()) if running else None
     saved = reader.read_saved(filename) if filename else reader.Saved(as_yaml([live]))
@@ -127,7 +129,7 @@ def command(
     if write:
         if (tuned := rewrite.with_spec(saved.text, manifest.body, report.spec)) is None:
             raise InputError(f"{manifest.source}: cannot be edited without changing more; set the fields above by hand")
-        write.write_bytes(saved.encode(tuned))
+        _save(write, saved.encode(tuned), replaced)
         click.echo(f"Wrote {write}", err=True)
 
 
@@ -137,6 +139,30 @@ def _check_outputs(write: Path | None, plot: Path | None, trace: Path | None) ->
         simulation.check_writable(write, "--write")
         if str(write) == "-" or write.resolve() in [other.resolve() for other in (trace, plot) if other]:
             raise InputError(f"{write}: give --write a file of its own, or the manifest's")
+
+
+def _content(path: Path | None) -> bytes | None:
+    return path.read_bytes() if path and path.is_file() else None
+
+
+def _save(path: Path, data: bytes, replaced: bytes | None) -> None:
+    """In place, so that links, owner and mode stay. `replaced` is what the file held before the search."""
+    if _content(path) != replaced:
+        raise InputError(f"{path}: changed during the search, and is left as it is; set the fields above by hand")
+    try:
+        if replaced is None:
+            path.write_bytes(data)
+            return
+        # It grows first, so that a full disk is met before a byte is lost.
+        with path.open("ab") as file:
+            file.write(data[len(replaced) :])
+    except OSError as error:
+        if replaced is not None:
+            os.truncate(path, len(replaced))
+        raise InputError(f"{path}: cannot be written: {error.strerror}; set the fields above by hand") from None
+    with path.open("r+b") as file:
+        file.write(data)
+        file.truncate()
 
 
 def _as_written(body: Json) -> Json:

@@ -1,11 +1,12 @@
 import json
+import resource
 from pathlib import Path
 
 import pytest
 import yaml
 from click.testing import CliRunner
 
-from tandem.cli import live_traffic, simulation
+from tandem.cli import live_traffic, simulation, tune
 from tandem.cli.errors import InputError
 from tandem.cli.live_traffic import Totals
 from tandem.cli.main import cli
@@ -95,3 +96,25 @@ def test_the_file_keeps_its_encoding_and_line_ends(tune_in_place, encoding, mark
     assert tuned.startswith(f"{mark}# caf\u00e9{newline}")
     assert tuned.count("\n") == tuned.count(newline)
     assert "minReplicas" in tuned
+
+
+def test_an_edit_made_during_the_search_is_not_overwritten(tune_in_place):
+    model = Model(worst_wait=lambda job: Path("q.yaml").write_text("edited"))
+    result = tune_in_place(manifest_text().encode(), model)
+    assert (result.exit_code, Path("q.yaml").read_text()) == (1, "edited")
+    assert "changed during the search" in result.stderr
+    assert "minReplicas" in result.stdout
+
+
+def test_a_write_that_finds_no_room_leaves_the_file_as_it_was(tmp_path):
+    path, limits = tmp_path / "q.yaml", resource.getrlimit(resource.RLIMIT_FSIZE)
+    path.write_bytes(b"before")
+    resource.setrlimit(resource.RLIMIT_FSIZE, (8, limits[1]))
+    try:
+        with pytest.raises(InputError, match="cannot be written"):
+            tune._save(path, b"much longer than before", b"before")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert path.read_bytes() == b"before"
+    tune._save(path, b"less", b"before")
+    assert path.read_bytes() == b"less"
