@@ -85,4 +85,6 @@ def read(target: Target) -> dict[str, Totals]:
     if not ready:
         raise InputError(f"{target} has no ready router to read traffic from; see `tandem status`, or give --trace")
     texts = {name: target.cluster.raw(f"{path}/{name}:{keys.HTTP_PORT}/proxy/metrics") for name in ready}
-    return {name: totals(text) for name, text in texts.items() if text is not None}
+    if not (found := {name: totals(text) for name, text in texts.items() if text is not None}):
+        raise InputError(f"no router of {target} serves /metrics; see `tandem status`, or give --trace")
+    return found

@@ -1,6 +1,7 @@
 import json
 import resource
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -10,6 +11,7 @@ from tandem.cli import live_traffic, simulation, tune
 from tandem.cli.errors import InputError
 from tandem.cli.live_traffic import Totals
 from tandem.cli.main import cli
+from tandem.cli.target import Target
 from tandem.simulate import traces
 from tests.unit.tune.model import REQUESTS, SPEC, Model
 
@@ -118,3 +120,10 @@ def test_a_write_that_finds_no_room_leaves_the_file_as_it_was(tmp_path):
     assert path.read_bytes() == b"before"
     tune._save(path, b"less", b"before")
     assert path.read_bytes() == b"less"
+
+
+def test_routers_that_serve_no_metrics_are_refused_before_the_wait():
+    pod = {"metadata": {"name": "r"}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}}
+    cluster = SimpleNamespace(get=lambda path, **query: {"items": [pod]}, raw=lambda path: None)
+    with pytest.raises(InputError, match="no router of llm/q serves /metrics"):
+        live_traffic.observe(Target(cluster, "llm", "q"), 0)
