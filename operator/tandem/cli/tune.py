@@ -210,6 +210,9 @@ def _caveats(spec: Spec, winner: Candidate) -> Iterator[str]:
         yield f"offload asks for {offload.value} more host memory in each pod; --keep offload does without"
     if keys.PREFILL in winner.layouts and spec.kv_transfer.transport == "Auto":
         yield "KV is assumed to move over RDMA; if the cluster has none, set spec.kvTransfer.transport to TCP first"
+    for role, (low, _) in winner.bounds.items():
+        if (pool := spec.pools.get(role)) and pool.autoscaling and (was := pool.autoscaling.min_replicas) > low:
+            yield f"spec.{role}.autoscaling.minReplicas falls from {was} to {low}; failures are not simulated"
     if spec.decode.sleeps:
         yield "the tuned pools no longer sleep; with minReplicas 0 they would wake too small for this traffic"
     if any(pool.autoscaling and pool.autoscaling.mode == "External" for pool in spec.pools.values()):

@@ -82,6 +82,16 @@ def manifest_text(**changes):
     return yaml.safe_dump(HEAD | {"spec": SPEC | changes})
 
 
+def test_it_warns_when_it_lowers_a_written_minimum(tune_in_place):
+    pools = {
+        role: SPEC[role] | {"autoscaling": {"minReplicas": least, "maxReplicas": 40}}
+        for role, least in (("prefill", 1), ("decode", 30))
+    }
+    warnings = tune_in_place(manifest_text(**pools).encode()).stderr
+    assert "spec.decode.autoscaling.minReplicas falls from 30 to " in warnings
+    assert "spec.prefill.autoscaling.minReplicas" not in warnings
+
+
 def test_the_mocker_is_tuned_as_vllm(tune_in_place):
     result = tune_in_place(manifest_text(engine={"name": "mocker"}).encode())
     assert result.exit_code == 0, result.output
