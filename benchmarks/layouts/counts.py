@@ -1,6 +1,6 @@
 """`tandem plan`'s GPU count against the fewest that pass in the simulator: python -m benchmarks.layouts.counts
 
-Exits 1 if a count is more than 15% away.
+Exits 1 if a count is more than 15% away, or cannot be checked.
 """
 
 import hashlib
@@ -17,6 +17,7 @@ from benchmarks.layouts.workloads import CASES, Case
 from tandem.api.units import seconds
 from tandem.cli.simulate import environment
 from tandem.simulate import engines, process, traces, traffic
+from tandem.simulate.errors import SimulationError
 from tandem.simulate.job import Job, Outcome
 from tandem.sizing import catalog, fleet
 from tandem.sizing.fleet import Fleet
@@ -127,7 +128,10 @@ def main(only: str) -> None:
         for case in (case for case in cases if only in f"{group} | {case}"):
             with TemporaryDirectory() as folder, process.simulator(installed) as run:
                 trace = Path(folder, "trace.jsonl")
-                row, met = compare(Replay(case, run, installed, trace, *write_trace(case, trace)))
+                try:
+                    row, met = compare(Replay(case, run, installed, trace, *write_trace(case, trace)))
+                except SimulationError as error:
+                    row, met = f"{case} | no score: {error}", False
             print(f"{group} | {row}", flush=True)
             passed &= met
     sys.exit(not passed)

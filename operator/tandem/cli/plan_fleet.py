@@ -53,6 +53,7 @@ def print_report(found: Json) -> None:
     show(table(["", "GPUS", "P95 TTFT", "P95 ITL", "REPLICAS"], rows))
     if "otherMode" in found:
         click.echo(_verdict(found, found["otherMode"]))
+    click.echo("These counts are estimates, and can be too small. `tandem tune` finds them in the simulator.")
 
 
 def _row(found: Json) -> list[object]:
