@@ -23,11 +23,11 @@ def play(sandbox: Sandbox, name: str, count: int, seed: int) -> Rows:
     try:
         with rollouts.serving(seed + list(SCENES).index(name)) as load:
             for title, edit in scene.bad.items() or harmless:
-                rows.append((title, result := rollouts.roll(load, edit)))
-                to_stderr(f"{name}: {title}: {result}")
-                if scene.bad:
+                if scene.bad and rows:
                     rollouts.apply({})
                     namespace.wait_for(name, timeout=600)
+                rows.append((title, result := rollouts.roll(load, edit)))
+                to_stderr(f"{name}: {title}: {result}")
     finally:
         namespace.remove()
     return rows
