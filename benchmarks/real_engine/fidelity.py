@@ -15,8 +15,8 @@ from tandem.sandbox import models
 from tandem.sandbox.cluster import Sandbox
 from tandem.sandbox.namespace import Namespace
 from tandem.sandbox.waiting import wait_until
-from tests.integration.serving import bound_claim, status
-from tests.real_engine.deployments import MODEL, deploy, greedy, ready
+from tests.integration.serving import bound_claim, status, workers
+from tests.real_engine.deployments import MODEL, PATIENCE, deploy, greedy, ready
 from tests.real_engine.rollouts import roll_out, rope
 
 WEIGHTS = "model.safetensors"
@@ -42,7 +42,6 @@ class Change:
     """Perturbed weights take the place of the original file."""
 
 
-# Those that are promoted come last, as each is then what the next is compared with.
 CHANGES = {
     "rope": Change("RoPE base 10,000 in place of 100,000", rope(10_000)),
     "rope-slight": Change("RoPE base 200,000 in place of 100,000", rope(200_000)),
@@ -74,6 +73,15 @@ def _stock(ns: Namespace) -> Path:
     return claim
 
 
+def _serve_original(ns: Namespace) -> None:
+    """A promoted change would otherwise be what the next one is compared with."""
+    if ns.get("idep", "chat") and status(ns).get("fidelity", {}).get("revision") == status(ns)["currentRevision"]:
+        ns.delete("idep", "chat")
+        wait_until(lambda: not ns.get("idep", "chat") and not workers(ns), "the promoted revision to go", PATIENCE)
+    deploy(ns, **_folder("original"))
+    ready(ns)
+
+
 def _row(ns: Namespace, claim: Path, change: Change) -> str:
     live, kept = claim / "original" / WEIGHTS, claim / WEIGHTS
     patch: Json = {"spec": change.spec}
@@ -102,9 +110,9 @@ def measure(sandbox: Sandbox, names: Sequence[str]) -> Iterator[str]:
     ns = sandbox.namespace("fidelity")
     claim = _stock(ns)
     try:
-        deploy(ns, **_folder("original"))
-        ready(ns)
-        yield from (_row(ns, claim, change) for name, change in CHANGES.items() if name in names)
+        for change in (change for name, change in CHANGES.items() if name in names):
+            _serve_original(ns)
+            yield _row(ns, claim, change)
         yield f"\nThe last revision writes: {greedy(ready(ns), 'Why is the sky blue?', 48).text!r}"
     finally:
         ns.remove()
