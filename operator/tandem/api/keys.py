@@ -25,6 +25,7 @@ REFRESH_ANNOTATION = f"{GROUP}/refresh"
 RETRY_ANNOTATION = f"{GROUP}/retry"
 PROMOTE_ANNOTATION = f"{GROUP}/promote"
 STAMP_ANNOTATION = f"{GROUP}/stamp"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 """On the routers' Deployment, a digest of its spec. On a StatefulSet, a digest of the pods that started together."""
 
 PREFILL = "prefill"

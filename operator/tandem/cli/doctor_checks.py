@@ -11,7 +11,7 @@ from tandem.api.crd import definitions
 from tandem.api.site import Node
 from tandem.api.units import epoch
 from tandem.engines.transport import EFA_RESOURCE
-from tandem.plan.observed import Pod, summarise
+from tandem.plan.observed import Pod, is_ready, summarise
 from tandem.sizing import gpus
 
 DCGM_NAMESPACE = "gpu-operator"
@@ -116,8 +116,7 @@ def _gpu_nodes(bodies: Sequence[Json]) -> list[Node]:
 
 
 def _takes_pods(body: Json) -> bool:
-    ready = any(c["type"] == "Ready" and c["status"] == "True" for c in body.get("status", {}).get("conditions", ()))
-    return ready and not body.get("spec", {}).get("unschedulable")
+    return is_ready(body) and not body.get("spec", {}).get("unschedulable")
 
 
 def gpu(bodies: Sequence[Json] | None) -> Iterator[Finding]:

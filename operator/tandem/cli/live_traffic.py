@@ -1,6 +1,7 @@
 """Describes a running deployment's traffic from its routers' counters, read through the API server."""
 
 from collections.abc import Mapping
+from operator import sub
 from time import monotonic, sleep
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from tandem.api.base import Json
 from tandem.cli.errors import InputError
 from tandem.cli.target import Target
 from tandem.dataplane.exposition import Reader
+from tandem.plan.observed import is_ready
 
 LEAST_REQUESTS = 10
 _MOST_SHARED = 99
@@ -55,7 +57,7 @@ def totals(text: bytes) -> Totals:
 
 def workload(first: Mapping[str, Totals], last: Mapping[str, Totals], seconds: float) -> Json:
     """Both readings are by pod."""
-    gained = [Totals(*map(float.__sub__, map(float, last[pod]), map(float, first[pod]))) for pod in first.keys() & last]
+    gained = [Totals(*map(sub, last[pod], first[pod])) for pod in first.keys() & last]
     if first.keys() != last.keys() or not all(value >= 0 for each in gained for value in each):
         raise InputError("a router started or stopped meanwhile, so some requests were not counted; try again")
     total = Totals(*map(sum, zip(*gained, strict=True)))
@@ -77,11 +79,7 @@ def read(target: Target) -> dict[str, Totals]:
     path = f"/api/v1/namespaces/{target.namespace}/pods"
     selector = f"{keys.DEPLOYMENT_LABEL}={target.name},{keys.ROLE_LABEL}={keys.ROUTER}"
     pods = (target.cluster.get(path, labelSelector=selector) or {}).get("items") or ()
-    ready = [
-        pod["metadata"]["name"]
-        for pod in pods
-        if any(each["type"] == "Ready" and each["status"] == "True" for each in pod["status"].get("conditions", ()))
-    ]
+    ready = [pod["metadata"]["name"] for pod in pods if is_ready(pod)]
     if not ready:
         raise InputError(f"{target} has no ready router to read traffic from; see `tandem status`, or give --trace")
     texts = {name: target.cluster.raw(f"{path}/{name}:{keys.HTTP_PORT}/proxy/metrics") for name in ready}

@@ -20,9 +20,7 @@ from tandem.simulate import traces
 from tandem.tune import finals, levers, sample, search
 from tandem.tune.candidate import ATTAINMENT, Candidate, Result
 from tandem.tune.finals import Verdict
-from tandem.tune.lab import Lab, check, too_long
-
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+from tandem.tune.lab import Lab, check
 
 
 def _names(known: Sequence[str]) -> Callable[[click.Context, click.Parameter, Sequence[str]], set[str]]:
@@ -168,7 +166,7 @@ def _save(path: Path, data: bytes, replaced: bytes | None) -> None:
 def _as_written(body: Json) -> Json:
     metadata = {key: body["metadata"].get(key) for key in ("name", "namespace", "labels", "annotations")}
     metadata["annotations"] = {
-        key: text for key, text in (metadata["annotations"] or {}).items() if key != _LAST_APPLIED
+        key: text for key, text in (metadata["annotations"] or {}).items() if key != keys.LAST_APPLIED
     }
     metadata = {key: value for key, value in metadata.items() if value}
     return {"apiVersion": keys.API_VERSION, "kind": keys.KIND, "metadata": metadata, "spec": body["spec"]}
@@ -183,7 +181,8 @@ def _check_tunable(spec: Spec, config: Json | None) -> None:
 
 
 def _check_context(spec: Spec, requests: Sequence[traces.Request]) -> None:
-    if (share := 100 * too_long(spec, requests) / len(requests)) > 100 - ATTAINMENT:
+    share = 100 * traces.too_long(requests, spec.model.max_context_length) / len(requests)
+    if share > 100 - ATTAINMENT:
         message = f"{share:.0f}% of the requests are longer, so no deployment serves {ATTAINMENT:g}%; raise it"
         raise Refusal([Problem("spec.model.maxContextLength", message)])
 

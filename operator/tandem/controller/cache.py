@@ -16,8 +16,6 @@ from tandem.kube import kinds
 from tandem.kube.kinds import Key, Kind
 from tandem.plan.observed import Child, summarise
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-
 
 @dataclass(slots=True)
 class Entry:
@@ -117,7 +115,7 @@ def _unobserved(body: Json) -> bool:
 
 def _trimmed(body: Json, _: Json | None) -> Json:
     metadata = {name: value for name, value in body["metadata"].items() if name != "managedFields"}
-    metadata["annotations"] = {k: v for k, v in metadata.get("annotations", {}).items() if k != _LAST_APPLIED}
+    metadata["annotations"] = {k: v for k, v in metadata.get("annotations", {}).items() if k != keys.LAST_APPLIED}
     return {**body, "metadata": metadata}
 
 

@@ -261,6 +261,11 @@ def _route(body: Json, common: Json) -> Route:
     return Route(**common, accepted=not refused if verdicts else None, message="; ".join(refused))
 
 
+def is_ready(body: Json) -> bool:
+    """Of a pod or a node."""
+    return any(c["type"] == "Ready" and c["status"] == "True" for c in body.get("status", {}).get("conditions", ()))
+
+
 def summarise(body: Json) -> Child:
     metadata = body["metadata"]
     labels = metadata.get("labels", {})

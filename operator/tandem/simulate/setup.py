@@ -9,7 +9,7 @@ from tandem.api.spec import Spec
 from tandem.autoscaling.gpu_budget import fit
 from tandem.simulate import engines, traffic
 from tandem.simulate.job import Job, PolicyName
-from tandem.simulate.traces import Request
+from tandem.simulate.traces import Request, too_long
 from tandem.sizing import fleet, workload
 from tandem.sizing.facts import ModelFacts
 
@@ -71,11 +71,9 @@ class Setup:
         """How a cluster would differ."""
         found = [f"not simulated: {setting}" for setting in engines.left_out(spec)]
         context = self.context(spec)
-        if context and not spec.model.max_context_length:
-            longer = sum(request.input_length + request.output_length > context for request in requests)
-            if longer:
-                found.append(
-                    f"{longer:,} requests are longer than the model's context of {context:,} tokens; the simulator "
-                    "serves them, and an engine would refuse them unless you extend its context"
-                )
+        if not spec.model.max_context_length and (longer := too_long(requests, context)):
+            found.append(
+                f"{longer:,} requests are longer than the model's context of {context:,} tokens; the simulator "
+                "serves them, and an engine would refuse them unless you extend its context"
+            )
         return found

@@ -45,6 +45,11 @@ class _BadRow(Exception):
     pass
 
 
+def too_long(requests: Sequence[Request], context: int | None) -> int:
+    """How many do not fit the context, if there is one."""
+    return sum(request.input_length + request.output_length > context for request in requests) if context else 0
+
+
 def read(path: Path) -> list[Request]:
     """The requests in order of arrival, the first at time 0."""
     text = _text(path)

@@ -1,7 +1,7 @@
 """Where the search meets the simulator: checks a candidate as the operator would, and replays it once."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -140,7 +140,8 @@ class Lab:
                 self.refusal = self.refusal or refusal
                 return None
             requests = self.sample.whole if whole else self.sample.seen
-            unserved = max(0, outcome.requests - outcome.completed - too_long(self.spec, requests))
+            refused = traces.too_long(requests, self.spec.model.max_context_length)
+            unserved = max(0, outcome.requests - outcome.completed - refused)
             result = Result(candidate, outcome, unserved, self._unseen(outcome) if whole else None)
             self._results[key] = result
             self._on_result(result)
@@ -152,9 +153,3 @@ class Lab:
         start = sample.whole[0].millisecond  # The simulator counts from the first request.
         missed = sum(sample.is_unseen(start + at) for role in (PREFILL, DECODE) for at in outcome.misses.get(role, ()))
         return 100 - 100 * missed / sum(sample.is_unseen(request.millisecond) for request in sample.whole)
-
-
-def too_long(spec: Spec, requests: Sequence[traces.Request]) -> int:
-    """Requests that no layout serves."""
-    context = spec.model.max_context_length
-    return sum(request.input_length + request.output_length > context for request in requests) if context else 0
