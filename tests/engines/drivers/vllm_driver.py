@@ -3,6 +3,7 @@
 # ruff: noqa: E402
 import argparse
 import asyncio
+import contextlib
 import typing
 from types import SimpleNamespace
 from unittest import mock
@@ -110,14 +111,14 @@ def loop(script):
     from prometheus_client import generate_latest
     from vllm.outputs import CompletionOutput, RequestOutput
 
-    seen = {"released": False}
+    released = asyncio.Event()
 
     async def generate(*_, **__):
         try:
             for _ in range(1000):
                 yield RequestOutput("id", None, [1], None, [CompletionOutput(0, "", [7], None, None)], False)
         except GeneratorExit:  # On which vLLM aborts the request.
-            seen["released"] = True
+            released.set()
             raise
 
     async def read():
@@ -125,8 +126,9 @@ def loop(script):
         handler.engine_client = SimpleNamespace(generate=generate, tokenizer=mock.Mock(decode=lambda *_, **__: " the"))
         sampling = handlers.build_sampling_params({"stop_conditions": {"max_tokens": 1000}}, {})
         chunks = [chunk async for chunk in handler.generate_tokens(None, sampling, "id")]
-        await asyncio.sleep(0.01)
-        return seen | {"tokens": len(chunks), "last": chunks[-1]}
+        with contextlib.suppress(TimeoutError):  # Each generator that Dynamo drops is closed on a later turn.
+            await asyncio.wait_for(released.wait(), 30)
+        return {"released": released.is_set(), "tokens": len(chunks), "last": chunks[-1]}
 
     guard = {"__name__": "loop_guard"}
     exec(script, guard)
