@@ -1,0 +1,40 @@
+"""Tunes a rival in hindsight: searches for its cheapest setting that holds the SLO."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from benchmarks.autoscaling.cases import MAX_REPLICAS, Case, Setting
+from benchmarks.autoscaling.results import Run
+
+Ladder = Sequence[int]
+"""One pool's choices, from the cheapest to the most generous."""
+REPLICAS = range(1, MAX_REPLICAS + 1)
+TARGETS: dict[str, Ladder] = {"prefill": range(90, 10, -5), "decode": (90, 80, 70, 60, 50, 40, 33, 27, 22, 18, 14, 10)}
+FIRST_TARGETS = {"prefill": 70, "decode": 40}
+
+
+def search(
+    case: Case, ladders: Sequence[Ladder], first: Setting, run: Callable[[Setting], Run], dearest: float = math.inf
+) -> Run:
+    """Ends where no pool can go one rung down and hold for less, or on a miss that costs more than `dearest`."""
+
+    def moved(setting: Setting, pools: Sequence[int], rungs: int) -> Setting:
+        return tuple(
+            ladder[min(max(ladder.index(value) + rungs * (pool in pools), 0), len(ladder) - 1)]
+            for pool, (value, ladder) in enumerate(zip(setting, ladders, strict=True))
+        )
+
+    best, pools = run(first), range(len(ladders))
+    while not best.holds:
+        # Late tokens are decode's doing. A late first token may be either pool's.
+        only_decode = best.itl_p95 > case.itl and best.ttft_p95 <= case.ttft
+        more = moved(best.setting, pools[-1:] if only_decode else pools, 1)
+        if more == best.setting or best.gpu_hours > dearest:
+            return best
+        best = run(more)
+    while True:
+        lower = (run(less) for pool in pools if (less := moved(best.setting, [pool], -1)) != best.setting)
+        cheaper = next((each for each in lower if each.holds and each.gpu_hours <= best.gpu_hours), None)
+        if cheaper is None:
+            return best
+        best = cheaper
