@@ -18,22 +18,21 @@ def search(
 ) -> Run:
     """Ends where no pool can go one rung down and hold for less, or on a miss that costs more than `dearest`."""
 
-    def moved(setting: Setting, pools: Sequence[int], rungs: int) -> Setting:
-        return tuple(
-            ladder[min(max(ladder.index(value) + rungs * (pool in pools), 0), len(ladder) - 1)]
-            for pool, (value, ladder) in enumerate(zip(setting, ladders, strict=True))
-        )
+    def moved(setting: Setting, pool: int, rungs: int) -> Setting:
+        ladder = ladders[pool]
+        rung = min(max(ladder.index(setting[pool]) + rungs, 0), len(ladder) - 1)
+        return (*setting[:pool], ladder[rung], *setting[pool + 1 :])
 
     best, pools = run(first), range(len(ladders))
     while not best.holds:
         # Late tokens are decode's doing. A late first token may be either pool's.
-        only_decode = best.itl_p95 > case.itl and best.ttft_p95 <= case.ttft
-        more = moved(best.setting, pools[-1:] if only_decode else pools, 1)
-        if more == best.setting or best.gpu_hours > dearest:
+        suspects = pools[-1:] if best.itl_p95 > case.itl else pools
+        higher = [more for pool in suspects if (more := moved(best.setting, pool, 1)) != best.setting]
+        if not higher or best.gpu_hours > dearest:
             return best
-        best = run(more)
+        best = min(map(run, higher), key=lambda each: (not each.holds, each.ttft_p95))
     while True:
-        lower = (run(less) for pool in pools if (less := moved(best.setting, [pool], -1)) != best.setting)
+        lower = (run(less) for pool in pools if (less := moved(best.setting, pool, -1)) != best.setting)
         cheaper = next((each for each in lower if each.holds and each.gpu_hours <= best.gpu_hours), None)
         if cheaper is None:
             return best
