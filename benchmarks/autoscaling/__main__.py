@@ -13,11 +13,13 @@ from benchmarks.autoscaling.cases import QUICK_START, TRACES, Case, Setting
 from benchmarks.autoscaling.report import RIVALS, report
 from benchmarks.autoscaling.results import Results, Run
 from benchmarks.autoscaling.scenarios import AGENT_JOB, TUNING, UNSEEN
+from tandem.autoscaling.prior import empty_itl
 from tandem.cli.simulate import environment
 from tandem.simulate import engines, process, traces
 from tandem.simulate.errors import SimulationError
 from tandem.simulate.job import Job, Outcome
 from tandem.sizing import catalog
+from tandem.sizing.size import size
 
 SUITES = {"tuning": TUNING, "unseen": UNSEEN, "traces": TRACES, "regressions": [AGENT_JOB, QUICK_START]}
 POLICIES = (*RIVALS, "tandem")
@@ -26,7 +28,8 @@ POLICIES = (*RIVALS, "tandem")
 def job(case: Case, policy: str, setting: Setting, fixed: Setting, trace: Path) -> Job:
     """`fixed` is the cheapest fixed size."""
     spec = case.spec(setting if policy == "hpa" else ())
-    settings, gpus = engines.describe(spec, catalog.lookup(case.model), case.model)
+    facts = catalog.lookup(case.model)
+    settings, gpus = engines.describe(spec, facts, case.model)
     start = setting if policy == "static" else [math.ceil(count * case.opening) for count in fixed]
     return Job(
         spec=spec,
@@ -36,6 +39,7 @@ def job(case: Case, policy: str, setting: Setting, fixed: Setting, trace: Path) 
         startup_seconds=case.startup,
         engines=settings,
         gpus=gpus,
+        empty_itl=empty_itl(spec, facts, size(spec, facts, None).pools),
         restart_at=case.restart_at if policy == "tandem" else None,
     )
 

@@ -42,6 +42,17 @@ class Scale(Stored):
     """The numbers behind it."""
 
 
+class Learned(Stored):
+    itl_correction: float | None = None
+    """The part of a decode step that does not grow with the batch, as a multiple of what was expected."""
+    spare_replicas: float | None = None
+    """What recent bursts needed above the load."""
+    overload_requests_per_second: float | None = None
+    """The rate for each replica at which the pool missed its `slo` after it had shrunk."""
+    overload_time: Time | None = None
+    """When that was."""
+
+
 class PoolStatus(Stored):
     desired_replicas: int = 0
     """What the pool should have, within the budget."""
@@ -63,6 +74,8 @@ class PoolStatus(Stored):
     """How long replicas have taken to become ready."""
     utilization_source: str | None = None
     """Where the autoscaler's GPU utilization comes from: `DCGM` or `EngineBusyTime`."""
+    learned: Learned | None = None
+    """What the autoscaler has learned and could not observe again after a restart."""
 
 
 class ResolvedStatus(Stored):

@@ -5,7 +5,7 @@ from math import inf
 from statistics import fmean
 
 from tandem.autoscaling.signals import PERIOD, PoolSample
-from tandem.autoscaling.windows import Mean, Windows, clamp
+from tandem.autoscaling.windows import Mean, Windows
 
 LONGEST_STEP = 4
 """A queue multiplies a pool by no more than this, however little the replicas get done."""
@@ -23,8 +23,6 @@ class Backlog:
         self._grown = self._trend = False
         self._aftermath = self._lingering = 0.0
         self._since_refusal = inf
-        self.overload = 1.0
-        """Requests that arrived over requests that were taken in, while there is a queue."""
 
     @property
     def depth(self) -> float:
@@ -69,9 +67,6 @@ class Backlog:
             deep = depth > max(self._rate.value * wait, pool.ready)
         self._since_refusal = 0.0 if refused else self._since_refusal + PERIOD
         deep |= self._since_refusal <= _LULL  # a queue with a limit stops growing, however great the overload
-        served = rate - refused - (depth - self._latest) / PERIOD
-        queued = max(depth, self._latest) > max(pool.ready, rate)  # less than a second's arrivals is noise
-        self.overload = clamp(rate / served, 0, LONGEST_STEP) if (queued or refused) and served > 0 else 1
 
         if self.deep:
             self._grown |= pool.ready > self._ready

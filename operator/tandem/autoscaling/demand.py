@@ -1,11 +1,15 @@
-"""Turns one sample into replicas, from what each pool has shown that it can do. Nothing is profiled beforehand."""
+"""Turns one sample into replicas, from what each pool has shown that it can do."""
 
+import math
 from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tandem.autoscaling.backlog import LONGEST_STEP
+from tandem.autoscaling.fixed_part import FixedPart
+from tandem.autoscaling.prior import Prior
 from tandem.autoscaling.signals import PERIOD, PoolSample, Sample
-from tandem.autoscaling.windows import NEGLIGIBLE, Mean, clamp
+from tandem.autoscaling.windows import MEMORY, NEGLIGIBLE, Mean, clamp
 
 LEARNING = 300.0
 """Seconds over which a replica's speed is learned."""
@@ -17,6 +21,18 @@ BURST = 12
 """The longest run of samples that is treated as one burst."""
 DCGM_DELAY = 30
 """The mean age, in seconds, of the work that a DCGM figure describes."""
+AGG=0.35
+DIS=0.15
+FELT=1
+LEAD=1
+ACAP=0.8
+AIM=0.97
+"""The share of `slo.itl` that the mean ITL is held at. Prompts in the batch make some replies much slower than it."""
+KVFULL=0.95
+_RECENT = 30.0
+_LEAST_WORK, _LEAST_BATCH = 0.2, 2
+_FEW = 5
+"""So few requests pile up by chance."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,60 +101,71 @@ class PrefillDemand:
         return tokens * self._prompts.per(self._tokens) - prompts if prompts else 0
 
 
-class _Line:
-    """ITL against a replica's load, by least squares."""
-
-    def __init__(self, doubles_at: float) -> None:
-        self._doubles_at = doubles_at
-        self._x, self._y, self._xx, self._xy = Mean(), Mean(), Mean(), Mean()
-
-    def add(self, x: float, y: float) -> None:
-        for mean, value in (self._x, x), (self._y, y), (self._xx, x * x), (self._xy, x * y):
-            mean.add(value, LEARNING)
-
-    def fit(self) -> tuple[float, float]:
-        """The ITL of an empty replica, and the slope. Until the load has varied, `doubles_at` sets the slope."""
-        x, y = self._x.value, self._y.value
-        if x < NEGLIGIBLE:
-            return y, 0.0
-        doubt = (x / 10) ** 2  # a load that varies by less than a tenth shows mostly noise
-        slope = (self._xy.value - x * y + doubt * y / (x + self._doubles_at)) / (self._xx.value - x * x + doubt)
-        slope = clamp(slope, 0, FULL * y / x)
-        return y - slope * x, slope
-
-
 class DecodeDemand:
-    """Decode is a batch: the more a replica holds, the slower each token, and so the longer each request stays."""
+    """Decode is a batch. A step has a fixed part, and the rest of a replica's time is work that the requests bring.
 
-    def __init__(self) -> None:
-        self._by_kv, self._by_requests = _Line(doubles_at=1 / 3), _Line(doubles_at=64)
-        self._held, self._itl = Mean(), Mean()
+    So a replica that spends a share `u` of its time on such work has an ITL of `empty / (1 - u)`. That holds for the
+    prompts in an aggregated pool too. The pool's work is the same on any number of replicas, and cannot be more than
+    the replicas that did it, however bad the ITL gets.
+    """
 
-    def measure(self, sample: Sample, pool: PoolSample, limits: Limits) -> Demand | None:
+    def __init__(self, correction: float) -> None:
+        self.fixed = FixedPart(correction)
+        self._arrived, self._served, self._running = Mean(), Mean(), Mean()
+        self._unfinished: float | None = None
+        self._work, self._cache, self._felt = Mean(), Mean(), Mean()
+        self._overload = 1.0
+
+    @property
+    def stay(self) -> float:
+        """The seconds for which a request is in the batch."""
+        return min(self._running.per(self._arrived), MEMORY)
+
+    def measure(self, sample: Sample, pool: PoolSample, limits: Limits, prior: Prior) -> Demand | None:
         kv, itl = pool.kv_utilization, sample.itl_seconds
-        if kv is not None:
-            line, held = self._by_kv, kv
-        elif pool.in_flight is not None:
-            line, held = self._by_requests, pool.in_flight / pool.ready
-        else:
+        if pool.in_flight is None:
             return None
+        running = max(pool.in_flight - (pool.queue_depth or 0), 0)
+        self._follow_arrivals(sample, running)
         if itl and itl > NEGLIGIBLE:
-            self._held.add(held, 2 * PERIOD)
-            self._itl.add(itl, 2 * PERIOD)
-            line.add(self._held.value, self._itl.value)
-        empty, slope = line.fit()
-        ceilings = [] if kv is None else [FULL]
-        if limits.itl and slope > NEGLIGIBLE:
-            # No number of replicas meets a limit that an empty one misses.
-            ceilings.append(max(limits.itl - empty, empty / 10) / slope)
-        if not ceilings:  # nothing says how many requests a replica can hold
-            return None if held else Demand(0, 0)
-        most = min(ceilings)
-        slowdown = (empty + slope * most) / (empty + slope * held) if empty else 1
-        replicas = pool.ready * held * slowdown / most
-        return Demand(replicas, replicas)
+            self.fixed.add(running / pool.ready, itl, prior)
+        itl = itl or self.fixed.itl
+        timed = limits.itl and itl > NEGLIGIBLE
+        if kv is None and not timed:  # nothing says how many requests a replica can hold
+            return None if running else Demand(0, 0)
 
-    def slowdown(self, kv: float) -> float:
-        """How many times longer a token would take with this share of the KV cache in use."""
-        empty, slope = self._by_kv.fit()
-        return (empty + slope * kv) / (empty + slope * self._held.value) if empty else 1
+        # No number of replicas meets a limit that an empty one misses.
+        aim = max((limits.itl or math.inf)*AIM, prior[0] / ACAP if prior else 0)
+        empty = min(self.fixed.seconds(prior), ACAP * aim)
+        fixed = min(empty / itl, 1) if itl > NEGLIGIBLE else 1
+        work = min(pool.ready, running) * (1 - fixed)
+        cache = (kv or 0) * pool.ready * fixed  # as it would be on replicas with no work to slow them down
+        self._work.add(work, _RECENT)
+        self._cache.add(cache, _RECENT)
+        replicas = work + cache / KVFULL
+        if timed:
+            # A reply meets as many other requests as the batch holds, and some replies meet more than the mean.
+            luck = (AGG if len(sample.pools) == 1 else DIS) / math.sqrt(max(self.fixed.batch, 1))
+            replicas = max(replicas, min(work * (1 + luck) / (1 - empty / aim), self._running.value / _LEAST_BATCH))
+        self._felt.add(replicas, clamp(self.stay * FELT, 1, _RECENT))
+        return Demand(replicas * self._overload, self._felt.value * min(self._overload, 1))
+
+    def holding(self, kv: float) -> tuple[float, float]:
+        """The replicas on which this share of the KV cache would be in use: by the pool's requests, and by arrivals."""
+        replicas = self._work.value + self._cache.value / kv
+        return replicas, replicas * self._overload
+
+    def _follow_arrivals(self, sample: Sample, running: float) -> None:
+        """The pool does less than arrives while requests pile up or are refused, and more while it catches up."""
+        window = clamp(self.stay, _RECENT, LEARNING)
+        self._running.add(running, window)
+        if sample.requests_per_second is None or sample.in_flight is None:
+            self._unfinished, self._overload = None, 1
+            return
+        before, self._unfinished = self._unfinished, sample.in_flight - running * LEAD
+        piled = 0 if before is None else (self._unfinished - before) / PERIOD
+        self._arrived.add(sample.requests_per_second, window)
+        self._served.add(sample.requests_per_second - (sample.refused_per_second or 0) - piled, window)
+        chance = _FEW / window
+        ratio = (self._arrived.value + chance) / (max(self._served.value, 0) + chance)
+        self._overload = clamp(ratio, 1 / LONGEST_STEP, LONGEST_STEP)

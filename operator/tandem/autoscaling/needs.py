@@ -7,14 +7,20 @@ from dataclasses import dataclass, replace
 
 from tandem.api.pool import Autoscaling
 from tandem.api.roles import ROLES
+from tandem.api.status import Learned
+from tandem.api.units import epoch, timestamp
 from tandem.autoscaling.backlog import Backlog
 from tandem.autoscaling.demand import FULL, DecodeDemand, Limits, PrefillDemand
 from tandem.autoscaling.forecast import Forecast
+from tandem.autoscaling.prior import Prior
 from tandem.autoscaling.signals import PERIOD, PoolSample, Sample
+from tandem.autoscaling.steps import Overload, Steps
 from tandem.autoscaling.windows import Mean, Windows
 
 TOLERANCE = 1.05
 """How far a utilization target may be passed before the pool grows."""
+PFULL=0.9
+DOUBT=0.3
 ROOMY = 0.8
 """Prefill shrinks only to a size that it keeps less busy than this."""
 DCGM_AGE = 60
@@ -31,19 +37,55 @@ class Need:
     message: str
 
 
+def targets(scaling: Autoscaling) -> tuple[int | None, int | None, int | None]:
+    gpu, kv = scaling.target_gpu_utilization_percentage, scaling.target_kv_cache_utilization_percentage
+    return gpu, kv, scaling.target_queue_depth
+
+
 class Needs:
-    def __init__(self, role: str) -> None:
+    def __init__(self, role: str, learned: Learned | None) -> None:
+        learned = learned or Learned()
+        rate, when = learned.overload_requests_per_second, learned.overload_time
+        self._steps = Steps(Overload(rate, epoch(when)) if rate and when else None)
+        self._refusing = False
         self._generates = ROLES[role].generates
-        self._demand = DecodeDemand() if self._generates else PrefillDemand()
-        self._forecast = Forecast()
+        self._demand = DecodeDemand(learned.itl_correction or 1) if self._generates else PrefillDemand()
+        self._forecast = Forecast(learned.spare_replicas or 0)
         self._backlog = Backlog()
         self._busy_least, self._busy_most, self._cached = Mean(), Mean(), Mean()
         self._sizes: deque[int] = deque(maxlen=round(DCGM_AGE / PERIOD))
         self._had_kv = self._measured = False
         self._queue_at = 0.0
 
-    def read(self, sample: Sample, pool: PoolSample, scaling: Autoscaling, limits: Limits, windows: Windows) -> None:
+    @property
+    def learned(self) -> Learned:
+        rate, at = self._steps.overload or (None, None)
+        correction = round(self._demand.fixed.correction, 2) if isinstance(self._demand, DecodeDemand) else 1
+        return Learned(
+            itl_correction=None if correction == 1 else correction,
+            spare_replicas=round(self._forecast.spare, 1) or None,
+            overload_requests_per_second=rate and float(f"{rate:.3g}"),
+            overload_time=None if at is None else timestamp(at),
+        )
+
+    @property
+    def stay(self) -> float:
+        """The seconds after a step down for which leaving replicas still carry a part of the load."""
+        return self._demand.stay if isinstance(self._demand, DecodeDemand) else 0
+
+    def read(
+        self,
+        sample: Sample,
+        pool: PoolSample,
+        scaling: Autoscaling,
+        limits: Limits,
+        windows: Windows,
+        *,
+        desired: int,
+        prior: Prior,
+    ) -> None:
         """Takes one sample of a pool that has a ready replica."""
+        rate, self._refusing = sample.requests_per_second, bool(sample.refused_per_second)
         self._sizes.append(pool.ready)
         if pool.gpu_utilization is not None:
             sizes = self._sizes if pool.utilization_source == "DCGM" else [pool.ready]
@@ -53,21 +95,27 @@ class Needs:
             self._had_kv = True
             self._cached.add(pool.kv_utilization * pool.ready, windows.settle)
         if pool.queue_depth is not None:
-            self._queue_at, rate = sample.at, sample.requests_per_second
+            self._queue_at = sample.at
             self._backlog.add(pool, rate, sample.refused_by(pool), scaling.target_queue_depth, limits.wait, windows)
         elif sample.at - self._queue_at > windows.settle:
             self._backlog = Backlog()
-        demand = self._demand.measure(sample, pool, limits)
+        if isinstance(self._demand, DecodeDemand):
+            demand = self._demand.measure(sample, pool, limits, prior)
+        else:
+            demand = self._demand.measure(sample, pool, limits)
+        if rate is not None:
+            slow = self._generates and (sample.itl_seconds or 0) > (limits.itl or math.inf)
+            queued = self._backlog.deep and ((sample.ttft_seconds or 0) > limits.ttft or self._refusing)
+            self._steps.add(sample.at, pool.ready, desired, rate, missed=slow or queued)
         self._measured = demand is not None
         if demand:
-            # Decode's demand is read off its replicas, which hold less than arrives while a queue builds.
-            load, need = (each * (self._backlog.overload if self._generates else 1) for each in demand)
+            load, need = demand
             late = (sample.ttft_seconds or 0) > limits.wait and (pool.queue_depth or 0) >= pool.ready
             draining = self._backlog.deep and not self._backlog.rising
             if late and not draining and not scaling.target_queue_depth:
                 need = max(need, pool.ready + 0.5)  # whatever was estimated, these replicas were too few
-            requests = sample.in_flight if self._generates else sample.requests_per_second
-            self._forecast.add(load, need, 1 if requests is None else requests, windows)
+            requests = sample.in_flight if self._generates else rate
+            self._forecast.add(load, need, rate or 0, 1 if requests is None else requests, windows)
 
     def missing(self, sample: Sample, pool: PoolSample, scaling: Autoscaling) -> Iterator[str]:
         """The signals without which this pool must not shrink."""
@@ -93,17 +141,23 @@ class Needs:
 
     def _by_load(self, scaling: Autoscaling, windows: Windows) -> Iterator[Need]:
         ready, level = self._sizes[-1], self._forecast.level
-        gpu, kv = scaling.target_gpu_utilization_percentage, scaling.target_kv_cache_utilization_percentage
-        queue = scaling.target_queue_depth
+        gpu, kv, queue = targets(scaling)
         grow, keep = self._forecast.replicas(windows)
         if not self._generates and grow:
-            grow, keep = max(grow, level / FULL + self._forecast.rise), max(keep, level / ROOMY)
+            grow, keep = max(grow, level / PFULL + self._forecast.rise), max(keep, level / ROOMY)
         rise = self._forecast.rise
         spare = max(grow - rise, keep, level) - level
         message = f"the load fills {level:.2f} replicas, plus {rise:.2f} for its rise and {spare:.2f} spare"
+        if self._generates:
+            keep *= 1 + DOUBT * max(self._steps.stretch(ready) - 1, 0)
+        if (proven := self._steps.proven(ready)) > max(grow, keep):
+            keep, message = proven, f"{message}; it shrinks in steps"
+        if self._steps.overload and (unhurt := self._steps.unhurt()) > max(grow, keep):
+            keep, message = unhurt, f"{message}; {self._steps.overload.rate:.3g} requests a second each were too many"
         own = Need(grow, keep, "Load", message)
         if not (gpu or kv or queue):
             yield own
+            yield Need(self._steps.undo, 0, "Load", "the pool has missed its slo since it shrank")
         elif not gpu and not (self._generates and kv):
             # An empty queue does not say how much of the pool is needed to keep it empty.
             yield Need(0, max(grow, keep), own.reason, own.message)
@@ -124,16 +178,16 @@ class Needs:
             more, fewer = cached / kv / TOLERANCE, cached / kv
             if isinstance(self._demand, DecodeDemand):
                 # Fewer replicas are slower, so requests would stay longer and fill more than their sum.
-                slowdown = self._demand.slowdown(kv / 100)
-                fewer *= max(slowdown, 1)
-                more = min(more, arriving * FULL / (kv / 100) * slowdown / self._demand.slowdown(FULL))
+                for_held, for_arrivals = self._demand.holding(kv / 100)
+                fewer = max(fewer, for_held)
+                more = min(more, for_arrivals) if self._backlog.lingers else more
             yield Need(more, fewer, "KVCacheUtilization", message)
 
     def _by_queue(self, ready: int, target: int | None, windows: Windows, ready_in: float) -> Need:
         backlog = self._backlog
         message = f"{backlog.depth / ready:.1f} requests wait per replica"
         grow = backlog.replicas(windows, ready_in)
-        keep = float(ready if backlog.deep else 0)
+        keep = float(ready if backlog.deep or self._refusing else 0)
         if target:
             message += f" against a target of {target}"
             if grow and backlog.rising:

@@ -7,17 +7,21 @@ from dataclasses import dataclass, replace
 
 from tandem.api.pool import Autoscaling
 from tandem.api.spec import Slo
+from tandem.api.status import Learned
 from tandem.api.units import seconds
 from tandem.autoscaling.demand import Limits
-from tandem.autoscaling.needs import Needs
+from tandem.autoscaling.needs import Needs, targets
+from tandem.autoscaling.prior import Prior
 from tandem.autoscaling.signals import PERIOD, Sample
-from tandem.autoscaling.windows import Windows
+from tandem.autoscaling.windows import MEMORY, Windows
 
 DEFAULT_STARTUP = 120.0
 DEFAULT_TTFT = 5.0
 STALE = 6 * PERIOD
 STEP_WHILE_STARTING = 1.25
 """While replicas load, more are ordered only for a need this many times the order."""
+RECORD_EVERY = 300.0
+"""Seconds between changes to what status holds of bursts, as each is a write."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +33,8 @@ class PoolState:
     last_scale_at: float | None
     startup_seconds: float | None
     unschedulable: int = 0
+    learned: Learned | None = None
+    empty_itl: Prior = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +42,8 @@ class Recommendation:
     replicas: int
     reason: str
     message: str
+    learned: Learned | None = None
+    """What status should hold for the next operator."""
 
 
 class Scaler:
@@ -54,10 +62,11 @@ class Scaler:
             scaling = state.autoscaling
             if scaling is None or scaling.mode != "Builtin":
                 continue
-            pool = self._pools[role] = known.get(role) or _Pool(role)
-            windows = Windows(DEFAULT_STARTUP if state.startup_seconds is None else state.startup_seconds)
+            pool = self._pools[role] = known.get(role) or _Pool(role, state.learned)
+            startup = DEFAULT_STARTUP if state.startup_seconds is None else state.startup_seconds
+            windows = Windows(startup, any(targets(scaling)))
             for sample in self._unread:
-                pool.read(sample, scaling, limits, windows)
+                pool.read(sample, state, scaling, limits, windows)
             decisions[role] = pool.decide(state, scaling, windows, now)
         self._unread.clear()
         return decisions
@@ -73,9 +82,10 @@ def _bounded(decision: Recommendation, scaling: Autoscaling) -> Recommendation:
 class _Pool:
     """Paces one pool's needs: it grows at once and in one step, and shrinks only on lasting, complete evidence."""
 
-    def __init__(self, role: str) -> None:
+    def __init__(self, role: str, learned: Learned | None) -> None:
         self._role = role
-        self._needs = Needs(role)
+        self._needs = Needs(role, learned)
+        self._recorded, self._recorded_at = learned or Learned(), -math.inf
         self._read_at = -math.inf
         self._ready = 0
         self._missing = ""
@@ -85,17 +95,17 @@ class _Pool:
         self._recommendations: deque[tuple[float, Recommendation]] = deque()
         """The last cooldown's advice, less whatever a later and no smaller one has replaced."""
 
-    def read(self, sample: Sample, scaling: Autoscaling, limits: Limits, windows: Windows) -> None:
+    def read(self, sample: Sample, state: PoolState, scaling: Autoscaling, limits: Limits, windows: Windows) -> None:
         pool = sample.pools.get(self._role)
         if pool is None or not pool.ready:
             self._ready = 0
             return
-        if sample.at - self._read_at > max(windows.memory, STALE):  # asleep or unseen for longer than anything is kept
-            self._needs, self._watched = Needs(self._role), 0.0
+        if sample.at - self._read_at > MEMORY:  # asleep or unseen for longer than anything is kept
+            self._needs, self._watched = Needs(self._role, self._recorded), 0.0
         if sample.at - self._read_at > STALE:
-            self._asked = 0
+            self._asked, self._watched = 0, self._watched * (sample.at - self._read_at <= windows.lone_burst)
         self._read_at, self._ready = sample.at, pool.ready
-        self._needs.read(sample, pool, scaling, limits, windows)
+        self._needs.read(sample, pool, scaling, limits, windows, desired=state.desired, prior=state.empty_itl)
         self._missing = ", ".join(self._needs.missing(sample, pool, scaling))
         # What was learned during an outage is too low, so it is watched out again, for up to a warm-up.
         self._watched = (
@@ -105,7 +115,17 @@ class _Pool:
     def decide(self, state: PoolState, scaling: Autoscaling, windows: Windows, now: float) -> Recommendation:
         decision = _bounded(self._paced(state, scaling, windows, now), scaling)
         self._asked = decision.replicas
-        return decision
+        return replace(decision, learned=self._record(now))
+
+    def _record(self, now: float) -> Learned | None:
+        """Changes seldom, and never under a load that stays as it is."""
+        old, new = self._recorded, self._needs.learned
+        then, spare = old.spare_replicas or 0, new.spare_replicas or 0
+        moved = abs(spare - then) >= max(0.5, then / 4) or (then and not spare)
+        moved = moved or abs((new.itl_correction or 1) - (old.itl_correction or 1)) >= 0.15
+        if new.overload_time != old.overload_time or (moved and now - self._recorded_at >= RECORD_EVERY):
+            self._recorded, self._recorded_at = new, now
+        return self._recorded if self._recorded != Learned() else None
 
     def _paced(self, state: PoolState, scaling: Autoscaling, windows: Windows, now: float) -> Recommendation:
         since_scaled = math.inf if state.last_scale_at is None else now - state.last_scale_at
@@ -125,7 +145,7 @@ class _Pool:
                 state.desired, "WarmingUp", f"watched for {self._watched:.0f}s of {windows.warm_up:.0f}s"
             )
         # A replica that has no node serves nobody, so no cooldown protects it.
-        protected = state.desired - state.unschedulable if since_scaled < windows.cooldown else 0
+        protected = state.desired - state.unschedulable if since_scaled < windows.cooldown + self._needs.stay else 0
         if highest.replicas >= state.desired or protected >= state.desired:
             return Recommendation(
                 state.desired, "Cooldown", f"{advice.message}; shrinks if that lasts {windows.cooldown:.0f}s"

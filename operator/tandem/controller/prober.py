@@ -10,6 +10,7 @@ from tandem.api.roles import ROLES
 from tandem.api.spec import Spec
 from tandem.api.status import Status
 from tandem.api.units import epoch, seconds
+from tandem.autoscaling import prior
 from tandem.autoscaling.policy import PoolState, Recommendation, Scaler
 from tandem.autoscaling.signals import PERIOD, Sample
 from tandem.controller import closing_watch, traffic_watch
@@ -156,6 +157,8 @@ class Prober:
                 last_scale_at=epoch(pool.last_scale.time) if pool.last_scale else None,
                 startup_seconds=pool.startup_seconds,
                 unschedulable=sum(not replica.scheduled for replica in active),
+                learned=pool.learned,
+                empty_itl=prior.of_revision(spec, snapshot.revisions.get(decisions.goal or ""), role),
             )
         # A draining router still carries requests, and they count.
         routers = {pod.name: pod.ip for pod in snapshot.pods(keys.ROUTER) if pod.ready}
@@ -210,6 +213,7 @@ class Prober:
         stored = {role: pool.wanted_replicas or pool.desired_replicas for role, pool in self._status.pools.items()}
         moved = any(each.replicas != stored.get(role) for role, each in self._recommendations.items())
         moved = moved or self._slo.state != before.slo
+        moved = moved or any(each.learned != self._pools[role].learned for role, each in self._recommendations.items())
         if moved or self._idle != before.idle or self.results().utilization_sources != before.utilization_sources:
             self._wake()
 

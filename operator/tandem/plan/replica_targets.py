@@ -5,7 +5,7 @@ from math import ceil
 from statistics import median
 
 from tandem.api.pool import Pool
-from tandem.api.status import PoolStatus, Scale
+from tandem.api.status import Learned, PoolStatus, Scale
 from tandem.api.units import epoch, timestamp
 from tandem.autoscaling.gpu_budget import fit, is_recent
 from tandem.manifests import names
@@ -75,6 +75,14 @@ def _startup_seconds(snapshot: Snapshot, goal: str, role: str, known: int | None
     return max(1, round(median(taken)))
 
 
+def _learned(snapshot: Snapshot, role: str, gpus: int) -> Learned | None:
+    """It is about replicas of one size. Until a new operator has a recommendation, the stored one stands."""
+    before = snapshot.status.pools.get(role)
+    if before is None or before.gpus_per_replica != gpus:
+        return None
+    return snapshot.probes.recommendations.get(role, before).learned
+
+
 def _resized_lately(snapshot: Snapshot, gpus: Mapping[str, int]) -> dict[str, int]:
     return {
         role: pool.desired_replicas
@@ -138,5 +146,6 @@ def decide_targets(
             )
             if builtin
             else None,
+            learned=_learned(snapshot, role, gpus[role]) if builtin else None,
         )
     return result

@@ -6,6 +6,7 @@ from typing import Any
 
 from tandem.api.base import Json
 from tandem.api.keys import DECODE, PREFILL
+from tandem.api.status import Learned
 from tandem.autoscaling.gpu_budget import fit, is_recent
 from tandem.autoscaling.policy import PoolState, Recommendation, Scaler
 from tandem.autoscaling.signals import PERIOD, Sample
@@ -25,6 +26,8 @@ class ControlLoop:
         self._sampler = Sampler(list(job.spec.pools), dcgm=job.dcgm)
         self._desired = dict(job.start)
         self._scaled_at: dict[str, float] = {}
+        self._learned: dict[str, Learned | None] = {}
+        self._restart_at = math.inf if job.restart_at is None else job.restart_at
         self.timeline: list[tuple[Sample, dict[str, int]]] = []
         self.changes: list[Change] = []
 
@@ -33,15 +36,26 @@ class ControlLoop:
         if frame["kind"] == "periodic" and frame["sample_ordinal"] % PERIOD == 0:
             sample = self._sampler.sample()
             if self._policy:
+                if isinstance(self._policy, Scaler) and sample.at >= self._restart_at:
+                    self._policy, self._restart_at = Scaler(), math.inf
                 self._policy.observe(sample)
-                states = {
-                    role: PoolState(
-                        pool.autoscaling, self._desired[role], self._scaled_at.get(role), self._job.startup_seconds
-                    )
-                    for role, pool in self._job.spec.pools.items()
-                }
-                self._adopt(self._policy.decide(states, self._job.spec.slo, sample.at), sample.at)
+                decisions = self._policy.decide(self._states(), self._job.spec.slo, sample.at)
+                self._learned |= {role: decision.learned for role, decision in decisions.items()}
+                self._adopt(decisions, sample.at)
             self.timeline.append((sample, self._desired))
+
+    def _states(self) -> dict[str, PoolState]:
+        return {
+            role: PoolState(
+                pool.autoscaling,
+                self._desired[role],
+                self._scaled_at.get(role),
+                self._job.startup_seconds,
+                learned=self._learned.get(role),
+                empty_itl=self._job.empty_itl,
+            )
+            for role, pool in self._job.spec.pools.items()
+        }
 
     def initial_tick_ms(self) -> float:
         return self._planner_due if self._planner else PERIOD * 1000 + 1  # just after a sample

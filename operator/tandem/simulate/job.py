@@ -26,6 +26,8 @@ class Job(BaseModel):
     planner: Json = Field(default_factory=dict)
     """Laid over the Planner's settings."""
     plot: str | None = None
+    empty_itl: tuple[float, ...] = ()
+    """The policy's prior for decode, from `autoscaling.prior`."""
     restart_at: float | None = None
     """The second at which the operator restarts."""
     list_misses: bool = False

@@ -25,6 +25,13 @@ def _ready_ranks(frame: Json, role: str) -> list[Json]:
     return [rank for rank in frame[f"{role}_scheduler_metrics"] if rank["worker_id"] in ready]
 
 
+def _held(frame: Json, role: str) -> int:
+    """On draining replicas and in the router's queue too."""
+    ranks = frame[f"{role}_scheduler_metrics"]
+    on_workers = sum(rank["running_requests"] + rank["waiting_requests"] for rank in ranks)
+    return int(on_workers + frame[f"router_pending_{role}_requests"])
+
+
 class Sampler:
     """Fed one telemetry frame a second."""
 
@@ -33,6 +40,8 @@ class Sampler:
         self._dcgm = dcgm
         self._frame: Json = {}
         self._traffic: list[Json] = []
+        self._decoding = 0
+        """Seconds that requests have spent in decode's batches since the last sample."""
         self._busy: dict[str, list[bool]] = defaultdict(list)
         self._published: dict[str, float] = {}
 
@@ -41,6 +50,7 @@ class Sampler:
         if frame["kind"] != "periodic":
             return
         self._traffic.append(frame["traffic"])
+        self._decoding += sum(rank["running_requests"] for rank in frame["decode_scheduler_metrics"])
         for role in self._roles:
             self._busy[role].extend(map(_busy, _ready_ranks(frame, role)))
         if frame["sample_ordinal"] % DCGM_PERIOD == 0:
@@ -61,15 +71,19 @@ class Sampler:
             count = sum(part[f"{name}_count"] for part in traffic)
             return total(f"avg_{name}_ms", f"{name}_count") / count / 1000 if count else None
 
+        # The simulator reports a reply's ITL at its end, and a router as it goes. For long replies, that matters.
+        decoding, self._decoding = self._decoding, 0
+        tokens = sum((part["avg_accept_length"] or 0) * part["accept_length_forward_count"] for part in traffic)
+        itl = decoding / tokens if tokens and decoding > seconds * completed else latency("itl")
         return Sample(
             at=self._frame["sampled_at_ms"] / 1000,
             pools=pools,
-            in_flight=sum(pool.in_flight or 0 for pool in pools.values()),
+            in_flight=sum(_held(self._frame, role) for role in self._roles),
             requests_per_second=sum(part["arriving_requests"] for part in traffic) / seconds if seconds else None,
             input_tokens_per_second=total("avg_isl", "completed_requests") / seconds if seconds else None,
             output_tokens_per_second=total("avg_osl", "completed_requests") / seconds if seconds else None,
             ttft_seconds=latency("ttft"),
-            itl_seconds=latency("itl"),
+            itl_seconds=itl,
             prompt_tokens=total("avg_isl", "completed_requests") / completed if completed else None,
         )
 

@@ -1,0 +1,58 @@
+"""The part of a decode step that does not grow with the batch: the sizing model's figure, corrected by what is seen."""
+
+import math
+
+from tandem.autoscaling.prior import Prior
+from tandem.autoscaling.signals import PERIOD
+from tandem.autoscaling.windows import MEMORY, NEGLIGIBLE, Mean, clamp
+
+_SMOOTHING = 30.0
+_LEARNING = 60.0
+"""Seconds in which a batch that varies widely corrects the figure."""
+_NOISE = 0.1
+"""A batch that varies by less than this share shows mostly noise."""
+_LEAST, _MOST = 0.8, 2.0
+"""The limits of the correction."""
+_MOST_OF_ITL = 0.9
+
+
+class FixedPart:
+    def __init__(self, correction: float) -> None:
+        self.correction = correction
+        self._itl, self._batch = Mean(), Mean()
+        self._x, self._y, self._xx, self._xy = Mean(), Mean(), Mean(), Mean()
+
+    @property
+    def itl(self) -> float:
+        return self._itl.value
+
+    @property
+    def batch(self) -> float:
+        return self._batch.value
+
+    def add(self, batch: float, itl: float, prior: Prior) -> None:
+        """Fits a line to ITL against the batch, by least squares, and moves towards where it meets an empty batch."""
+        self._batch.add(batch, _SMOOTHING)
+        self._itl.add(itl, _SMOOTHING)
+        x, y = self.batch, self.itl
+        for mean, value in (self._x, x), (self._y, y), (self._xx, x * x), (self._xy, x * y):
+            mean.add(value, MEMORY)
+        x, y = self._x.value, self._y.value
+        variance, expected = self._xx.value - x * x, _expected(prior, x, y)
+        if variance > NEGLIGIBLE and expected > NEGLIGIBLE:
+            seen = y - x * (self._xy.value - x * y) / variance
+            trust = (variance / (variance + (_NOISE * x) ** 2)) ** 2
+            self.correction += trust * PERIOD / _LEARNING * (clamp(seen / expected, _LEAST, _MOST) - self.correction)
+
+    def seconds(self, prior: Prior) -> float:
+        """Too low a figure only makes a pool approach its size in smaller steps."""
+        expected = _expected(prior, self.batch, min(self.itl, self._y.value))
+        return min(self.correction * expected, _MOST_OF_ITL * self.itl)
+
+
+def _expected(prior: Prior, batch: float, itl: float) -> float:
+    if not prior:
+        return itl / 2
+    doublings = clamp(math.log2(max(batch, 1)), 0, len(prior) - 1)
+    below, above = prior[math.floor(doublings)], prior[math.ceil(doublings)]
+    return below + (above - below) * (doublings % 1)

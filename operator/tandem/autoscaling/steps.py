@@ -1,0 +1,81 @@
+"""Keeps a pool from shrinking into a load that it has not shown it can carry."""
+
+import math
+from typing import NamedTuple
+
+from tandem.autoscaling.signals import PERIOD
+from tandem.autoscaling.windows import MEMORY, NEGLIGIBLE, Mean
+
+LONGEST_STEP = 4 / 3
+"""A step down gives each replica at most this many times the rate that it has carried, or else removes one replica."""
+TRIAL = 600
+"""Seconds after a step down in which a missed SLO is blamed on it."""
+PATIENCE = 30
+"""The seconds of a trial for which the SLO may be missed."""
+GRUDGE = 6 * 3600
+"""Seconds for which a step that hurt is not tried again. Requests may be lighter by then."""
+SAME_RATE = 1.1
+"""Rates within this factor are not told apart."""
+
+
+class Overload(NamedTuple):
+    rate: float
+    """Requests a second for each replica."""
+    at: float
+
+
+class _Trial(NamedTuple):
+    began: float
+    before: int
+    after: int
+    rate: float
+
+
+class Steps:
+    def __init__(self, overload: Overload | None) -> None:
+        self.overload = overload
+        self.undo = 0
+        """The size to go back to, after a step that hurt."""
+        self._rate = Mean()
+        self._carried = 0.0
+        """The most requests a second that a replica has lately served within the SLO."""
+        self._size = 0
+        self._trial: _Trial | None = None
+        self._missed = 0.0
+
+    def add(self, at: float, ready: int, desired: int, rate: float, *, missed: bool) -> None:
+        self._rate.add(rate, 120)
+        rate = self._rate.value
+        self._carried *= math.exp(-PERIOD / MEMORY)
+        if not missed:
+            self._carried = max(self._carried, rate / ready)
+        if desired < min(self._size, ready + 1):
+            self._trial, self._missed = _Trial(at, self._size, desired, rate), 0
+        self._size = desired
+        if self.undo <= desired or not missed:
+            self.undo = 0
+        if self.overload and at - self.overload.at > GRUDGE:
+            self.overload = None
+        if not (trial := self._trial):
+            return
+        if at - trial.began > TRIAL or rate > SAME_RATE * trial.rate:
+            self._trial = None
+        elif missed and ready == trial.after:  # a replica that was lost is not the step's fault
+            self._missed += PERIOD
+            if self._missed >= PATIENCE and trial.rate > NEGLIGIBLE:
+                self.overload, self.undo = Overload(max(rate, trial.rate) / ready, at), trial.before
+                self._trial = None
+
+    def stretch(self, ready: int) -> float:
+        """How many times what they have carried the others would get, without one replica."""
+        if ready < 2 or self._rate.value < NEGLIGIBLE:
+            return 0
+        return self._rate.value / max(self._carried, self._rate.value / ready) / (ready - 1)
+
+    def proven(self, ready: int) -> float:
+        """The smallest size that is only a step beyond what has been carried."""
+        return (ready - 1) * min(self.stretch(ready) / LONGEST_STEP, 1)
+
+    def unhurt(self) -> float:
+        """The smallest size that stays clear of the rate that hurt."""
+        return SAME_RATE * self._rate.value / self.overload.rate if self.overload else 0
