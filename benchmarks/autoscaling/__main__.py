@@ -51,7 +51,7 @@ def measure(results: Results, case: Case, policies: Sequence[str], run: Callable
     fixed = rivals.search(case, ladders, known.setting if known else case.guess, partial(run, "static", ()))
     if "hpa" in policies:
         known = results.best(case.name, "hpa")
-        first = known.setting if known else tuple(rivals.FIRST_TARGETS[role] for role in case.parallelism)
+        first = known.setting if known else rivals.first_targets(case, fixed.setting)
         ladders = [rivals.TARGETS[role] for role in case.parallelism]
         rivals.search(case, ladders, first, partial(run, "hpa", fixed.setting), fixed.gpu_hours)
     for policy in "planner", "tandem":

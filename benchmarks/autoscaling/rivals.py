@@ -10,7 +10,13 @@ Ladder = Sequence[int]
 """One pool's choices, from the cheapest to the most generous."""
 REPLICAS = range(1, MAX_REPLICAS + 1)
 TARGETS: dict[str, Ladder] = {"prefill": range(90, 10, -5), "decode": (90, 80, 70, 60, 50, 40, 33, 27, 22, 18, 14, 10)}
-FIRST_TARGETS = {"prefill": 70, "decode": 40}
+_FIRST_TARGETS = {"prefill": 70, "decode": 40}
+
+
+def first_targets(case: Case, fixed: Setting) -> Setting:
+    """A pool that gets by on one replica starts at the cheapest."""
+    pools = zip(case.parallelism, fixed, strict=True)
+    return tuple(_FIRST_TARGETS[role] if count > 1 else TARGETS[role][0] for role, count in pools)
 
 
 def search(
