@@ -5,7 +5,7 @@ from statistics import geometric_mean
 
 import click
 
-from benchmarks.autoscaling.cases import Case, Setting
+from benchmarks.autoscaling.cases import Case
 from benchmarks.autoscaling.results import Results, Run
 
 RIVALS = ("static", "hpa", "planner")
@@ -14,12 +14,8 @@ MEAN_COST, WORST_COST = 1.0, 1.10
 _TITLES = ("Case", "GPUs", "Start-up", "Tandem", "Best rival", "Its result", "Cost")
 
 
-def _cell(run: Run) -> str:
+def cell(run: Run) -> str:
     return f"{run.gpu_hours:.2f} / {run.attainment:.1f} / {run.ttft_p99:.1f} / {run.ttft_worst:.0f}"
-
-
-def _gpus(case: Case, replicas: Setting) -> int:
-    return sum(count * sizes["tensor"] for count, sizes in zip(replicas, case.parallelism.values(), strict=True))
 
 
 def report(results: Results, cases: Sequence[Case]) -> bool:
@@ -37,11 +33,11 @@ def report(results: Results, cases: Sequence[Case]) -> bool:
         notes = ", aggregated" * (len(case.parallelism) == 1) + ", restart" * bool(case.restart_at)
         cells = (
             case.name + notes,
-            _gpus(case, fixed.setting),
+            case.gpus(fixed.setting),
             f"{case.startup} s",
-            _cell(ours) if ours.holds else f"**{_cell(ours)}**",
+            cell(ours) if ours.holds else f"**{cell(ours)}**",
             f"{rival.policy} {':'.join(map(str, rival.setting))}",
-            _cell(rival),
+            cell(rival),
             f"{ratios[-1]:.2f}" if ratios[-1] <= WORST_COST else f"**{ratios[-1]:.2f}**",
         )
         click.echo(f"| {' | '.join(map(str, cells))} |")

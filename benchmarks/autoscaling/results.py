@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.autoscaling.cases import Setting
-
-ATTAINMENT = 95
+from tandem.simulate.job import Outcome
+from tandem.tune.candidate import ATTAINMENT, WORST_WAIT
 
 
 class Run(NamedTuple):
@@ -20,9 +20,13 @@ class Run(NamedTuple):
     ttft_p99: float
     ttft_worst: float
 
+    @classmethod
+    def of(cls, case: str, policy: str, setting: Setting, outcome: Outcome) -> "Run":
+        return cls(case, policy, setting, *(round(getattr(outcome, name), 4) for name in cls._fields[3:]))
+
     @property
     def holds(self) -> bool:
-        return self.attainment >= ATTAINMENT
+        return self.attainment >= ATTAINMENT and self.ttft_worst <= WORST_WAIT
 
 
 class Results:
@@ -42,4 +46,4 @@ class Results:
     def best(self, case: str, *policies: str) -> Run | None:
         """The cheapest that holds the SLO, or else the nearest."""
         runs = (run for run in self.runs if run.case == case and run.policy in policies)
-        return min(runs, key=lambda run: (-min(run.attainment, ATTAINMENT), run.gpu_hours), default=None)
+        return min(runs, key=lambda run: (0, run.gpu_hours) if run.holds else (1, -run.attainment), default=None)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple, TypeVar
 
-from benchmarks.autoscaling.cases import Case
+from benchmarks.autoscaling.cases import QUICK_START, REVERSED, TRACES, Case
 from tandem.api.base import Json
 from tandem.simulate.traffic import Mix, Rate, generate
 
@@ -139,3 +139,4 @@ AGENT_JOB = Case(
     requests=lambda _: generate(Mix(30_000, 500, 80), 20, 1200, 1),
     guess=(16, 12),
 )
+SUITES = {"tuning": TUNING, "unseen": UNSEEN, "traces": TRACES, "regressions": [AGENT_JOB, QUICK_START, REVERSED]}

@@ -11,7 +11,7 @@ _LEARNING = 60.0
 """Seconds in which a batch that varies widely corrects the figure."""
 _NOISE = 0.1
 """A batch that varies by less than this share shows mostly noise."""
-_LEAST, _MOST = 0.8, 2.0
+_LEAST, _MOST = 1.0, 2.0
 """The limits of the correction."""
 _MOST_OF_ITL = 0.9
 
@@ -20,7 +20,7 @@ class FixedPart:
     def __init__(self, correction: float) -> None:
         self.correction = correction
         self._itl, self._batch = Mean(), Mean()
-        self._x, self._y, self._xx, self._xy = Mean(), Mean(), Mean(), Mean()
+        self._x, self._y, self._xx, self._yy = Mean(), Mean(), Mean(), Mean()
 
     @property
     def itl(self) -> float:
@@ -31,16 +31,20 @@ class FixedPart:
         return self._batch.value
 
     def add(self, batch: float, itl: float, prior: Prior) -> None:
-        """Fits a line to ITL against the batch, by least squares, and moves towards where it meets an empty batch."""
+        """Moves towards where a line of ITL against the batch meets an empty batch.
+
+        All of the ITL's variation is put down to the batch. Least squares would take noise for a flat line, which
+        says that fewer replicas are no slower.
+        """
         self._batch.add(batch, _SMOOTHING)
         self._itl.add(itl, _SMOOTHING)
         x, y = self.batch, self.itl
-        for mean, value in (self._x, x), (self._y, y), (self._xx, x * x), (self._xy, x * y):
+        for mean, value in (self._x, x), (self._y, y), (self._xx, x * x), (self._yy, y * y):
             mean.add(value, MEMORY)
         x, y = self._x.value, self._y.value
         variance, expected = self._xx.value - x * x, _expected(prior, x, y)
         if variance > NEGLIGIBLE and expected > NEGLIGIBLE:
-            seen = y - x * (self._xy.value - x * y) / variance
+            seen = y - x * math.sqrt(max(self._yy.value - y * y, 0) / variance)
             trust = (variance / (variance + (_NOISE * x) ** 2)) ** 2
             self.correction += trust * PERIOD / _LEARNING * (clamp(seen / expected, _LEAST, _MOST) - self.correction)
 

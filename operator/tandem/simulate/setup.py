@@ -7,6 +7,7 @@ from pathlib import Path
 from tandem.api.problems import Problem, Refusal
 from tandem.api.spec import Spec
 from tandem.autoscaling.gpu_budget import fit
+from tandem.autoscaling.prior import empty_itl
 from tandem.simulate import engines, traffic
 from tandem.simulate.job import Job, PolicyName
 from tandem.simulate.traces import Request, too_long
@@ -36,6 +37,7 @@ class Setup:
             startup_seconds=self.startup_seconds,
             engines=settings,
             gpus=gpus,
+            empty_itl=empty_itl(engines.as_timed(spec), self.facts, engines.planned(spec, self.facts).pools),
         )
 
     def _first_size(self, spec: Spec, gpus: dict[str, int]) -> dict[str, int]:
