@@ -16,21 +16,23 @@ LEARNING = 300.0
 WAIT_SHARE = 0.5
 """The share of the TTFT limit that a prompt may queue for. The rest is for prefill itself and the KV transfer."""
 FULL = 0.9
-"""The share of a replica's time, or of its KV cache, that counts as all of it."""
+"""The share of a prefill replica's time that counts as all of it."""
 BURST = 12
 """The longest run of samples that is treated as one burst."""
 DCGM_DELAY = 30
 """The mean age, in seconds, of the work that a DCGM figure describes."""
-AGG=0.35
-DIS=0.15
-FELT=1
-LEAD=1
-ACAP=0.8
-AIM=0.97
-"""The share of `slo.itl` that the mean ITL is held at. Prompts in the batch make some replies much slower than it."""
-KVFULL=0.95
+MEAN_WAIT = 0.25
+"""The share of the TTFT limit that prompts may queue for on average. About one in twenty waits three times as long."""
+_AIM = 0.97
+"""The share of `slo.itl` that an unlucky reply is held at."""
+_LUCK_AGGREGATED, _LUCK_DISAGGREGATED = 0.35, 0.15
+"""How much more work than the mean an unlucky reply meets, in a batch of one. It is more where prompts stall the batch."""
+_MOST_FIXED = 0.8
+"""No number of replicas meets a limit that an empty one misses, so the fixed part counts as at most this share of it."""
+_KV_FULL = 0.95
 _RECENT = 30.0
-_LEAST_WORK, _LEAST_BATCH = 0.2, 2
+_LEAST_BATCH = 2
+"""Replicas are not added for ITL once each holds only this many requests."""
 _FEW = 5
 """So few requests pile up by chance."""
 
@@ -60,12 +62,12 @@ class PrefillDemand:
     def __init__(self) -> None:
         self._utilized, self._queued, self._held = Mean(), Mean(), Mean()
         self._served, self._prompts, self._tokens = Mean(), Mean(), Mean()
-        self._served_then = Mean()
+        self._served_then, self._waiting, self._crowding, self._load = Mean(), Mean(), Mean(), Mean()
         self._lately: deque[float] = deque(maxlen=round(DCGM_DELAY / PERIOD) + 1)
         self._queue: float | None = None
         self._arrivals: deque[float] = deque(maxlen=BURST)
 
-    def measure(self, sample: Sample, pool: PoolSample, limits: Limits) -> Demand | None:
+    def measure(self, sample: Sample, pool: PoolSample, limits: Limits, *, backlog: bool) -> Demand | None:
         rate, queue = sample.requests_per_second, pool.queue_depth
         before, self._queue = self._queue, queue
         if rate is None or queue is None:
@@ -90,7 +92,22 @@ class PrefillDemand:
             work += arrivals * seconds_each * PERIOD
             need = max(need, work / (samples * PERIOD + limits.wait))
         load = self._arrivals[0] * seconds_each
+        self._load.add(load, 2 * DCGM_DELAY)
+        if (busy := self._load.value / pool.ready) < FULL and not backlog:
+            self._waiting.add(queue, LEARNING)
+            self._crowding.add(busy**2 / (1 - busy), LEARNING)
         return Demand(load, need)
+
+    def without_long_waits(self, load: float, limits: Limits) -> float:
+        """The fewest replicas on which the queue, which grows as `busy**2 / (1 - busy)`, would stay short (Kingman).
+
+        The queue that has been seen includes what the arrivals do not show: uneven prompts, and uneven routing.
+        """
+        variability = self._waiting.per(self._crowding)
+        if min(variability, self._served.value) < NEGLIGIBLE:
+            return load
+        crowding = self._served.value * MEAN_WAIT * limits.ttft / variability
+        return load * (1 + math.sqrt(1 + 4 / crowding)) / 2
 
     def _extra_length(self, sample: Sample) -> float:
         """How much longer than usual the latest prompts were, in usual prompts per second."""
@@ -134,20 +151,19 @@ class DecodeDemand:
         if kv is None and not timed:  # nothing says how many requests a replica can hold
             return None if running else Demand(0, 0)
 
-        # No number of replicas meets a limit that an empty one misses.
-        aim = max((limits.itl or math.inf)*AIM, prior[0] / ACAP if prior else 0)
-        empty = min(self.fixed.seconds(prior), ACAP * aim)
+        aim = max((limits.itl or math.inf) * _AIM, prior[0] / _MOST_FIXED if prior else 0)
+        empty = min(self.fixed.seconds(prior), _MOST_FIXED * aim)
         fixed = min(empty / itl, 1) if itl > NEGLIGIBLE else 1
         work = min(pool.ready, running) * (1 - fixed)
         cache = (kv or 0) * pool.ready * fixed  # as it would be on replicas with no work to slow them down
         self._work.add(work, _RECENT)
         self._cache.add(cache, _RECENT)
-        replicas = work + cache / KVFULL
+        replicas = work + cache / _KV_FULL
         if timed:
-            # A reply meets as many other requests as the batch holds, and some replies meet more than the mean.
-            luck = (AGG if len(sample.pools) == 1 else DIS) / math.sqrt(max(self.fixed.batch, 1))
+            luck = _LUCK_AGGREGATED if len(sample.pools) == 1 else _LUCK_DISAGGREGATED
+            luck /= math.sqrt(max(self.fixed.batch, 1))
             replicas = max(replicas, min(work * (1 + luck) / (1 - empty / aim), self._running.value / _LEAST_BATCH))
-        self._felt.add(replicas, clamp(self.stay * FELT, 1, _RECENT))
+        self._felt.add(replicas, clamp(self.stay, 1, _RECENT))
         return Demand(replicas * self._overload, self._felt.value * min(self._overload, 1))
 
     def holding(self, kv: float) -> tuple[float, float]:
@@ -162,7 +178,7 @@ class DecodeDemand:
         if sample.requests_per_second is None or sample.in_flight is None:
             self._unfinished, self._overload = None, 1
             return
-        before, self._unfinished = self._unfinished, sample.in_flight - running * LEAD
+        before, self._unfinished = self._unfinished, sample.in_flight - running
         piled = 0 if before is None else (self._unfinished - before) / PERIOD
         self._arrived.add(sample.requests_per_second, window)
         self._served.add(sample.requests_per_second - (sample.refused_per_second or 0) - piled, window)

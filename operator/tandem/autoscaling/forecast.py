@@ -15,6 +15,10 @@ ENOUGH_SAMPLES = 10
 """With only this many samples that carried traffic, twice the spare replicas are kept."""
 ONE_BURST = 30
 """Samples within this many seconds of the worst are part of the same burst."""
+_LASTING = 300
+"""Seconds that the load is a mean over, for telling a lull from a fall."""
+_LULL = 2
+"""The standard errors by which the rate may fall by chance."""
 
 
 class Forecast:
@@ -36,49 +40,47 @@ class Forecast:
     def add(self, load: float, need: float, rate: float, weight: float, windows: Windows) -> None:
         """`load` is the replicas that one sample kept full, `need` those that would serve `weight` requests in time."""
         self._recent.add(load, windows.level)
-        self._lasting.add(load, LASTING)
+        self._lasting.add(load, _LASTING)
         self._rate.add(rate, windows.level)
-        self._lasting_rate.add(rate, LASTING)
+        self._lasting_rate.add(rate, _LASTING)
         self._trend.add(rate)
         self.level = self._recent.value
         self.rise = self.level * self._trend.over(windows.level + windows.startup)
 
         self._seen += PERIOD
-        if self._seen > MEMORY:
+        if self._seen > windows.memory:
             self._inherited = 0
         if self._seen <= windows.level:  # too little is known yet, of the level and of a replica's speed
             return
         # Replicas that serve now were ordered a start-up ago, on what was expected then.
         self._expected.append(self.level + self.rise)
-        while len(self._expected) > min(windows.startup, FORESIGHT) / PERIOD + 1:
+        while len(self._expected) > min(windows.startup, MEMORY) / PERIOD + 1:
             self._expected.popleft()
         surprise = need - self._expected[0]
         for series, value in (self._needs, need), (self._surprises, surprise), (self._weights, weight):
             series.append(value)
-            del series[: -round(MEMORY / PERIOD)]
+            del series[: -round(windows.memory / PERIOD)]
 
     def replicas(self, windows: Windows) -> tuple[float, float]:
         """What to grow to, and what to keep. One burst keeps replicas for a while; it takes a second to add any."""
         if not self._needs:
             return 0, self.level + self._inherited
-        count = len(self._needs)
-        worst_first = sorted(range(count), key=self._surprises.__getitem__, reverse=True)
+        worst_first = sorted(range(len(self._needs)), key=self._surprises.__getitem__, reverse=True)
         repeated = [index for index in worst_first if abs(index - worst_first[0]) * PERIOD > ONE_BURST]
-        kept_for = worst_first if (count - worst_first[0]) * PERIOD <= windows.lone_burst else repeated
         total = sum(self._weights)
         # Traffic that came in a few samples says little about its tail (Kish's effective sample size).
         doubt = 1 + ENOUGH_SAMPLES * (math.hypot(*self._weights) / total) ** 2 if total else 1
         # A step up is first a surprise and then the level. The peak keeps it from being counted twice.
         peak = max(self._needs)
         added = self._spare(repeated, GROW_FOR) if self._seen >= windows.warm_up else 0
-        self.spare = max(min(doubt * self._spare(kept_for, KEEP_FOR), doubt * peak - self.level), self._inherited)
+        self.spare = max(min(doubt * self._spare(worst_first, KEEP_FOR), doubt * peak - self.level), self._inherited)
         expected = self.level + self.rise
         return expected + max(min(added, peak - self.level), 0), max(expected, self._floor(windows)) + self.spare
 
     def _floor(self, windows: Windows) -> float:
         """The load of the last minutes, less whatever fall in requests is more than chance. A lull frees nothing."""
         rate, before = self._rate.value, self._lasting_rate.value
-        chance = LULL * math.sqrt(rate / windows.level / 2)
+        chance = _LULL * math.sqrt(rate / windows.level / 2)
         return self._lasting.value * min((rate + chance) / before, 1) if before > NEGLIGIBLE else 0
 
     def _spare(self, worst_first: Iterable[int], share: float) -> float:
@@ -88,6 +90,3 @@ class Forecast:
             if uncovered < 0:
                 return max(self._surprises[index], 0)
         return 0
-FORESIGHT=600
-LASTING=300
-LULL=2

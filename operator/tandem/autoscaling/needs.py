@@ -19,8 +19,8 @@ from tandem.autoscaling.windows import Mean, Windows
 
 TOLERANCE = 1.05
 """How far a utilization target may be passed before the pool grows."""
-PFULL=0.9
-DOUBT=0.3
+DOUBT = 0.3
+"""Decode keeps this much in hand, for each share by which a step down would pass the rate that it has carried."""
 ROOMY = 0.8
 """Prefill shrinks only to a size that it keeps less busy than this."""
 DCGM_AGE = 60
@@ -63,7 +63,7 @@ class Needs:
         correction = round(self._demand.fixed.correction, 2) if isinstance(self._demand, DecodeDemand) else 1
         return Learned(
             itl_correction=None if correction == 1 else correction,
-            spare_replicas=round(self._forecast.spare, 1) or None,
+            spare_replicas=round(min(self._forecast.spare, max(self._sizes, default=math.inf)), 1) or None,
             overload_requests_per_second=rate and float(f"{rate:.3g}"),
             overload_time=None if at is None else timestamp(at),
         )
@@ -102,11 +102,11 @@ class Needs:
         if isinstance(self._demand, DecodeDemand):
             demand = self._demand.measure(sample, pool, limits, prior)
         else:
-            demand = self._demand.measure(sample, pool, limits)
+            demand = self._demand.measure(sample, pool, limits, backlog=self._backlog.lingers)
         if rate is not None:
             slow = self._generates and (sample.itl_seconds or 0) > (limits.itl or math.inf)
             queued = self._backlog.deep and ((sample.ttft_seconds or 0) > limits.ttft or self._refusing)
-            self._steps.add(sample.at, pool.ready, desired, rate, missed=slow or queued)
+            self._steps.add(sample.at, pool.ready, desired, rate, windows, missed=slow or queued)
         self._measured = demand is not None
         if demand:
             load, need = demand
@@ -132,19 +132,20 @@ class Needs:
         ):
             yield "KV cache use"
 
-    def assess(self, scaling: Autoscaling, windows: Windows, ready_in: float) -> list[Need]:
+    def assess(self, scaling: Autoscaling, limits: Limits, windows: Windows, ready_in: float) -> list[Need]:
         queue = self._by_queue(self._sizes[-1], scaling.target_queue_depth, windows, ready_in)
-        others = self._by_load(scaling, windows)
+        others = self._by_load(scaling, limits, windows)
         if self._backlog.leads:
             return [queue, *(replace(need, grow=0, keep=max(need.grow, need.keep)) for need in others)]
         return [*others, queue]
 
-    def _by_load(self, scaling: Autoscaling, windows: Windows) -> Iterator[Need]:
+    def _by_load(self, scaling: Autoscaling, limits: Limits, windows: Windows) -> Iterator[Need]:
         ready, level = self._sizes[-1], self._forecast.level
         gpu, kv, queue = targets(scaling)
         grow, keep = self._forecast.replicas(windows)
-        if not self._generates and grow:
-            grow, keep = max(grow, level / PFULL + self._forecast.rise), max(keep, level / ROOMY)
+        if isinstance(self._demand, PrefillDemand) and grow:
+            grow = max(grow, level / FULL + self._forecast.rise)
+            keep = max(keep, level / ROOMY, self._demand.without_long_waits(level, limits))
         rise = self._forecast.rise
         spare = max(grow - rise, keep, level) - level
         message = f"the load fills {level:.2f} replicas, plus {rise:.2f} for its rise and {spare:.2f} spare"

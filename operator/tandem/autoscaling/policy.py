@@ -13,7 +13,7 @@ from tandem.autoscaling.demand import Limits
 from tandem.autoscaling.needs import Needs, targets
 from tandem.autoscaling.prior import Prior
 from tandem.autoscaling.signals import PERIOD, Sample
-from tandem.autoscaling.windows import MEMORY, Windows
+from tandem.autoscaling.windows import Windows
 
 DEFAULT_STARTUP = 120.0
 DEFAULT_TTFT = 5.0
@@ -67,7 +67,7 @@ class Scaler:
             windows = Windows(startup, any(targets(scaling)))
             for sample in self._unread:
                 pool.read(sample, state, scaling, limits, windows)
-            decisions[role] = pool.decide(state, scaling, windows, now)
+            decisions[role] = pool.decide(state, scaling, limits, windows, now)
         self._unread.clear()
         return decisions
 
@@ -100,10 +100,10 @@ class _Pool:
         if pool is None or not pool.ready:
             self._ready = 0
             return
-        if sample.at - self._read_at > MEMORY:  # asleep or unseen for longer than anything is kept
+        if sample.at - self._read_at > max(windows.memory, STALE):  # asleep or unseen for longer than anything is kept
             self._needs, self._watched = Needs(self._role, self._recorded), 0.0
         if sample.at - self._read_at > STALE:
-            self._asked, self._watched = 0, self._watched * (sample.at - self._read_at <= windows.lone_burst)
+            self._asked = 0
         self._read_at, self._ready = sample.at, pool.ready
         self._needs.read(sample, pool, scaling, limits, windows, desired=state.desired, prior=state.empty_itl)
         self._missing = ", ".join(self._needs.missing(sample, pool, scaling))
@@ -112,8 +112,8 @@ class _Pool:
             max(min(self._watched, windows.warm_up) - PERIOD, 0) if self._missing else self._watched + PERIOD
         )
 
-    def decide(self, state: PoolState, scaling: Autoscaling, windows: Windows, now: float) -> Recommendation:
-        decision = _bounded(self._paced(state, scaling, windows, now), scaling)
+    def decide(self, state: PoolState, scaling: Autoscaling, limits: Limits, windows: Windows, now: float) -> Recommendation:
+        decision = _bounded(self._paced(state, scaling, limits, windows, now), scaling)
         self._asked = decision.replicas
         return replace(decision, learned=self._record(now))
 
@@ -127,9 +127,9 @@ class _Pool:
             self._recorded, self._recorded_at = new, now
         return self._recorded if self._recorded != Learned() else None
 
-    def _paced(self, state: PoolState, scaling: Autoscaling, windows: Windows, now: float) -> Recommendation:
+    def _paced(self, state: PoolState, scaling: Autoscaling, limits: Limits, windows: Windows, now: float) -> Recommendation:
         since_scaled = math.inf if state.last_scale_at is None else now - state.last_scale_at
-        advice = self._advise(state, scaling, windows, now, since_scaled)
+        advice = self._advise(state, scaling, limits, windows, now, since_scaled)
         while self._recommendations and self._recommendations[-1][1].replicas <= advice.replicas:
             self._recommendations.pop()
         self._recommendations.append((now, advice))
@@ -153,14 +153,14 @@ class _Pool:
         return replace(highest, replicas=max(highest.replicas, protected))
 
     def _advise(
-        self, state: PoolState, scaling: Autoscaling, windows: Windows, now: float, since_scaled: float
+        self, state: PoolState, scaling: Autoscaling, limits: Limits, windows: Windows, now: float, since_scaled: float
     ) -> Recommendation:
         desired = state.desired
         if not self._ready or now - self._read_at > STALE:
             return Recommendation(desired, "MissingMetrics", "no ready replica has reported")
         starting = desired - self._ready - state.unschedulable > 0
         ready_in = max(windows.startup - since_scaled, 0) if starting else windows.startup
-        needs = self._needs.assess(scaling, windows, ready_in)
+        needs = self._needs.assess(scaling, limits, windows, ready_in)
         need = max(needs, key=lambda need: need.grow)
         # The budget is shared by what each pool asks for, so to hold is to keep asking. Else it would lose replicas.
         held = max(desired, self._asked)

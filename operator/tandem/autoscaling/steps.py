@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from tandem.autoscaling.signals import PERIOD
-from tandem.autoscaling.windows import MEMORY, NEGLIGIBLE, Mean
+from tandem.autoscaling.windows import MEMORY, NEGLIGIBLE, Mean, Windows
 
 LONGEST_STEP = 4 / 3
 """A step down gives each replica at most this many times the rate that it has carried, or else removes one replica."""
@@ -14,6 +14,8 @@ PATIENCE = 30
 """The seconds of a trial for which the SLO may be missed."""
 GRUDGE = 6 * 3600
 """Seconds for which a step that hurt is not tried again. Requests may be lighter by then."""
+DISPROVED = 1.5
+"""It is forgotten sooner, once replicas have carried this many times the rate that hurt."""
 SAME_RATE = 1.1
 """Rates within this factor are not told apart."""
 
@@ -43,18 +45,19 @@ class Steps:
         self._trial: _Trial | None = None
         self._missed = 0.0
 
-    def add(self, at: float, ready: int, desired: int, rate: float, *, missed: bool) -> None:
-        self._rate.add(rate, 120)
+    def add(self, at: float, ready: int, desired: int, rate: float, windows: Windows, *, missed: bool) -> None:
+        self._rate.add(rate, 2 * windows.level)
         rate = self._rate.value
         self._carried *= math.exp(-PERIOD / MEMORY)
         if not missed:
             self._carried = max(self._carried, rate / ready)
         if desired < min(self._size, ready + 1):
-            self._trial, self._missed = _Trial(at, self._size, desired, rate), 0
+            # An SLO that was missed before the step says nothing about the step.
+            self._trial, self._missed = None if missed else _Trial(at, self._size, desired, rate), 0
         self._size = desired
         if self.undo <= desired or not missed:
             self.undo = 0
-        if self.overload and at - self.overload.at > GRUDGE:
+        if self.overload and (at - self.overload.at > GRUDGE or self._carried > DISPROVED * self.overload.rate):
             self.overload = None
         if not (trial := self._trial):
             return
@@ -64,7 +67,7 @@ class Steps:
             self._missed += PERIOD
             if self._missed >= PATIENCE and trial.rate > NEGLIGIBLE:
                 self.overload, self.undo = Overload(max(rate, trial.rate) / ready, at), trial.before
-                self._trial = None
+                self._trial, self._carried = None, min(self._carried, self.overload.rate)
 
     def stretch(self, ready: int) -> float:
         """How many times what they have carried the others would get, without one replica."""

@@ -9,8 +9,8 @@ from tandem.autoscaling.signals import PERIOD
 
 _BLOCK = 30.0
 """Seconds that one point is a mean over."""
-SIG=1.5
-_FEWEST, _MOST = 8, 16
+_SPANS = {6: 3.0, 12: 2.0, 24: 1.5}
+"""The latest points that a line is fitted to, and the standard errors that its slope must exceed."""
 
 
 class Trend:
@@ -31,13 +31,16 @@ class Trend:
         points = self._points
         points.append(fmean(self._block))
         self._block.clear()
-        del points[:-int(_MOST)]
-        if len(points) >= _FEWEST:
-            slope, error = _slope(points)
-            # A step tilts the whole, but leaves one half flat.
-            halves = (sum(_slope(half)) for half in (points[: len(points) // 2], points[len(points) // 2 :]))
-            rise, now = min(slope, *halves), fmean(points) + slope * len(points) / 2
-            self._growth = (rise - (SIG*error) ** 2 / rise) / now / _BLOCK if rise > SIG * error and now > 0 else 0
+        del points[: -max(_SPANS)]
+        self._growth = max((_growth(points[-n:], sure) for n, sure in _SPANS.items() if len(points) >= n), default=0)
+
+
+def _growth(points: Sequence[float], errors: float) -> float:
+    slope, error = _slope(points)
+    # A step tilts the whole, but leaves one half flat.
+    halves = (sum(_slope(half)) for half in (points[: len(points) // 2], points[len(points) // 2 :]))
+    rise, now, chance = min(slope, *halves), fmean(points) + slope * len(points) / 2, errors * error
+    return (rise - chance**2 / rise) / now / _BLOCK if rise > chance and now > 0 else 0
 
 
 def _slope(points: Sequence[float]) -> tuple[float, float]:

@@ -7,11 +7,8 @@ from tandem.autoscaling.signals import PERIOD
 
 NEGLIGIBLE = 1e-9
 """A mean of zeros decays towards zero and never arrives. Below this it is not divided by."""
-PACE=120
-LEVEL=60
-COOL=120
 MEMORY = 900.0
-"""Seconds for which bursts are remembered, however quickly replicas start."""
+"""The longest that a sample is remembered, in seconds."""
 
 
 def clamp(value: float, low: float, high: float) -> float:
@@ -28,12 +25,12 @@ class Windows:
     @property
     def _pace(self) -> float:
         """A target is followed as quickly as replicas start. An SLO is not: no start is as quick as a first token."""
-        return self.startup if self.has_target else max(self.startup, PACE)
+        return self.startup if self.has_target else max(self.startup, 120)
 
     @property
     def level(self) -> float:
         """What "the present load" is a mean over."""
-        return clamp(self._pace, 15, LEVEL)
+        return clamp(self._pace, 15, 60)
 
     @property
     def settle(self) -> float:
@@ -41,19 +38,19 @@ class Windows:
         return clamp(self.startup / 2, 15, 60)
 
     @property
-    def lone_burst(self) -> float:
-        """How long replicas are kept for a burst that has not come again."""
+    def memory(self) -> float:
+        """How long a burst is remembered."""
         return clamp(self._pace**2 / 2, 30, MEMORY)
 
     @property
     def cooldown(self) -> float:
         """How long a replica must have been surplus before it goes."""
-        return clamp(self._pace / 2, 20, COOL)
+        return clamp(self._pace / 2, 20, 120)
 
     @property
     def warm_up(self) -> float:
         """How long a pool is watched before it first shrinks."""
-        return max(min(self.lone_burst, 300), self.cooldown)
+        return max(min(self.memory, 300), self.cooldown)
 
 
 class Mean:

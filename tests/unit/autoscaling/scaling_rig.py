@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from tandem.api.pool import Autoscaling
 from tandem.api.spec import Slo
+from tandem.api.status import Learned
 from tandem.autoscaling.policy import PoolState, Scaler
 from tandem.autoscaling.signals import PERIOD, PoolSample, Sample
 
@@ -24,6 +25,8 @@ class Pool:
     queue: float = 0
     queue_limit: float = math.inf
     scaled_at: float | None = None
+    learned: Learned | None = None
+    prior: tuple = (0.010,)
 
     def __post_init__(self):
         self.ready_at = [0] * self.desired
@@ -84,10 +87,11 @@ class Rig:
 
     def _state(self, pool):
         scaling = None if pool.targets is None else Autoscaling.model_validate({"maxReplicas": 32} | pool.targets)
-        return PoolState(scaling, pool.desired, pool.scaled_at, self.startup, max(pool.desired - pool.nodes, 0))
+        unschedulable = max(pool.desired - pool.nodes, 0)
+        return PoolState(scaling, pool.desired, pool.scaled_at, self.startup, unschedulable, pool.learned, pool.prior)
 
     def _scale(self, pool, decision):
-        count = min(decision.replicas, pool.budget)
+        count, pool.learned = min(decision.replicas, pool.budget), decision.learned
         if count != pool.desired:
             pool.ready_at = (pool.ready_at + [self.now + self.startup] * count)[:count]
             pool.desired, pool.scaled_at = count, self.now
