@@ -23,10 +23,8 @@ DCGM_DELAY = 30
 """The mean age, in seconds, of the work that a DCGM figure describes."""
 MEAN_WAIT = 0.25
 """The share of the TTFT limit that prompts may queue for on average. About one in twenty waits three times as long."""
-_AIM = 0.97
-"""The share of `slo.itl` that an unlucky reply is held at."""
-_LUCK_AGGREGATED, _LUCK_DISAGGREGATED = 0.35, 0.15
-"""How much more work than the mean an unlucky reply meets, in a batch of one. It is more where prompts stall the batch."""
+_AIM_AGGREGATED, _AIM_DISAGGREGATED = 0.9, 0.95
+"""The share of `slo.itl` that the mean ITL is held under. Replies differ more where prompts stall the batch."""
 _MOST_FIXED = 0.8
 """No number of replicas meets a limit that an empty one misses, so the fixed part counts as at most this share of it."""
 _KV_FULL = 0.95
@@ -151,7 +149,8 @@ class DecodeDemand:
         if kv is None and not timed:  # nothing says how many requests a replica can hold
             return None if running else Demand(0, 0)
 
-        aim = max((limits.itl or math.inf) * _AIM, prior[0] / _MOST_FIXED if prior else 0)
+        share = _AIM_AGGREGATED if len(sample.pools) == 1 else _AIM_DISAGGREGATED
+        aim = max((limits.itl or math.inf) * share, prior[0] / _MOST_FIXED if prior else 0)
         empty = min(self.fixed.seconds(prior), _MOST_FIXED * aim)
         fixed = min(empty / itl, 1) if itl > NEGLIGIBLE else 1
         work = min(pool.ready, running) * (1 - fixed)
@@ -160,9 +159,7 @@ class DecodeDemand:
         self._cache.add(cache, _RECENT)
         replicas = work + cache / _KV_FULL
         if timed:
-            luck = _LUCK_AGGREGATED if len(sample.pools) == 1 else _LUCK_DISAGGREGATED
-            luck /= math.sqrt(max(self.fixed.batch, 1))
-            replicas = max(replicas, min(work * (1 + luck) / (1 - empty / aim), self._running.value / _LEAST_BATCH))
+            replicas = max(replicas, min(work / (1 - empty / aim), self._running.value / _LEAST_BATCH))
         self._felt.add(replicas, clamp(self.stay, 1, _RECENT))
         return Demand(replicas * self._overload, self._felt.value * min(self._overload, 1))
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from tandem.autoscaling.signals import PERIOD
 from tandem.autoscaling.trend import Trend
-from tandem.autoscaling.windows import MEMORY, NEGLIGIBLE, Mean, Windows
+from tandem.autoscaling.windows import MEMORY, NEGLIGIBLE, Mean, Windows, clamp
 
 GROW_FOR, KEEP_FOR = 0.90, 0.95
 """The shares of requests that spare replicas are added for, and kept for. The gap stops flapping."""
@@ -16,9 +16,11 @@ ENOUGH_SAMPLES = 10
 ONE_BURST = 30
 """Samples within this many seconds of the worst are part of the same burst."""
 _LASTING = 300
-"""Seconds that the load is a mean over, for telling a lull from a fall."""
-_LULL = 2
-"""The standard errors by which the rate may fall by chance."""
+"""Seconds that the load is a mean over, while the rate stays as it is."""
+_CHANCE = 1.5
+"""The standard errors by which the rate may change by chance."""
+_BELOW, _ABOVE = 0.92, 1.25
+"""The level stays within these factors of the latest load, since requests can also get longer or shorter."""
 
 
 class Forecast:
@@ -44,7 +46,7 @@ class Forecast:
         self._rate.add(rate, windows.level)
         self._lasting_rate.add(rate, _LASTING)
         self._trend.add(rate)
-        self.level = self._recent.value
+        self.level = self._steadied(windows)
         self.rise = self.level * self._trend.over(windows.level + windows.startup)
 
         self._seen += PERIOD
@@ -75,13 +77,16 @@ class Forecast:
         added = self._spare(repeated, GROW_FOR) if self._seen >= windows.warm_up else 0
         self.spare = max(min(doubt * self._spare(worst_first, KEEP_FOR), doubt * peak - self.level), self._inherited)
         expected = self.level + self.rise
-        return expected + max(min(added, peak - self.level), 0), max(expected, self._floor(windows)) + self.spare
+        return expected + max(min(added, peak - self.level), 0), expected + self.spare
 
-    def _floor(self, windows: Windows) -> float:
-        """The load of the last minutes, less whatever fall in requests is more than chance. A lull frees nothing."""
-        rate, before = self._rate.value, self._lasting_rate.value
-        chance = _LULL * math.sqrt(rate / windows.level / 2)
-        return self._lasting.value * min((rate + chance) / before, 1) if before > NEGLIGIBLE else 0
+    def _steadied(self, windows: Windows) -> float:
+        """The load of the last minutes, scaled by whatever change in the rate is more than chance."""
+        recent, rate, before = self._recent.value, self._rate.value, self._lasting_rate.value
+        if min(rate, before) < NEGLIGIBLE:
+            return recent
+        chance = _CHANCE * math.sqrt(rate / windows.level / 2)
+        steadied = self._lasting.value * clamp(before, rate - chance, rate + chance) / before
+        return clamp(steadied, recent * _BELOW, recent * _ABOVE)
 
     def _spare(self, worst_first: Iterable[int], share: float) -> float:
         uncovered = (1 - share) * sum(self._weights)

@@ -17,6 +17,8 @@ They are mostly the time to read the weights, so they hold for any length of req
 the batch, since a larger one wakes more of them.
 """
 _DOUBLINGS = 10
+_UNMODELLED = 1.2
+"""A pass leaves out attention, which has a fixed part too. This is the least that measured timings added."""
 
 
 def of_revision(spec: Spec, revision: Revision | None, role: str) -> Prior:
@@ -35,4 +37,4 @@ def empty_itl(spec: Spec, facts: ModelFacts | None, pools: Mapping[str, Placemen
     replica = Replica(spec.engine.name, workload.of(spec, facts), placed.layout, gpu, placed.gpus_per_pod, gpu.network)
     batches = [max(2**doublings / placed.layout.data, 1) for doublings in range(_DOUBLINGS)]
     fixed = [max(2 * replica.pass_seconds(batch) - replica.pass_seconds(2 * batch), 0) for batch in batches]
-    return tuple(map(min, fixed, [fixed[0], *fixed]))  # the batch may double, or halve
+    return tuple(_UNMODELLED * each for each in map(min, fixed, [fixed[0], *fixed]))  # the batch may double, or halve

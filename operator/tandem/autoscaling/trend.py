@@ -9,20 +9,20 @@ from tandem.autoscaling.signals import PERIOD
 
 _BLOCK = 30.0
 """Seconds that one point is a mean over."""
-_SPANS = {6: 3.0, 12: 2.0, 24: 1.5}
+_SPANS = {6: 3.0, 12: 2.0, 24: 2.0}
 """The latest points that a line is fitted to, and the standard errors that its slope must exceed."""
 
 
 class Trend:
     def __init__(self) -> None:
-        self._growth = 0.0
-        """The share of the present rate that each second adds."""
+        self._growth: dict[int, float] = {}
+        """The share of the present rate that each second adds, by span."""
         self._block: list[float] = []
         self._points = array("f")
 
     def over(self, seconds: float) -> float:
         """The share that the rate will gain. It is projected no further ahead than it has been watched."""
-        return self._growth * min(seconds, len(self._points) * _BLOCK)
+        return max((growth * min(seconds, span * _BLOCK) for span, growth in self._growth.items()), default=0)
 
     def add(self, rate: float) -> None:
         self._block.append(rate)
@@ -32,7 +32,7 @@ class Trend:
         points.append(fmean(self._block))
         self._block.clear()
         del points[: -max(_SPANS)]
-        self._growth = max((_growth(points[-n:], sure) for n, sure in _SPANS.items() if len(points) >= n), default=0)
+        self._growth = {span: _growth(points[-span:], errors) for span, errors in _SPANS.items() if len(points) >= span}
 
 
 def _growth(points: Sequence[float], errors: float) -> float:
