@@ -16,18 +16,17 @@ LEARNING = 300.0
 WAIT_SHARE = 0.5
 """The share of the TTFT limit that a prompt may queue for. The rest is for prefill itself and the KV transfer."""
 FULL = 0.9
-"""The share of a prefill replica's time that counts as all of it."""
+"""The share of a replica's time, or of its KV cache, that counts as all of it."""
 BURST = 12
 """The longest run of samples that is treated as one burst."""
 DCGM_DELAY = 30
 """The mean age, in seconds, of the work that a DCGM figure describes."""
 MEAN_WAIT = 0.25
 """The share of the TTFT limit that prompts may queue for on average. About one in twenty waits three times as long."""
-_AIM_AGGREGATED, _AIM_DISAGGREGATED = 0.9, 0.95
+_AIM_AGGREGATED, _AIM_DISAGGREGATED = 0.87, 0.95
 """The share of `slo.itl` that the mean ITL is held under. Replies differ more where prompts stall the batch."""
 _MOST_FIXED = 0.8
 """No number of replicas meets a limit that an empty one misses, so the fixed part counts as at most this share of it."""
-_KV_FULL = 0.95
 _RECENT = 30.0
 _LEAST_BATCH = 2
 """Replicas are not added for ITL once each holds only this many requests."""
@@ -157,7 +156,7 @@ class DecodeDemand:
         cache = (kv or 0) * pool.ready * fixed  # as it would be on replicas with no work to slow them down
         self._work.add(work, _RECENT)
         self._cache.add(cache, _RECENT)
-        replicas = work + cache / _KV_FULL
+        replicas = work + cache / FULL
         if timed:
             replicas = max(replicas, min(work / (1 - empty / aim), self._running.value / _LEAST_BATCH))
         self._felt.add(replicas, clamp(self.stay, 1, _RECENT))

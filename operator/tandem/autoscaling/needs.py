@@ -47,6 +47,7 @@ class Needs:
         learned = learned or Learned()
         rate, when = learned.overload_requests_per_second, learned.overload_time
         self._steps = Steps(Overload(rate, epoch(when)) if rate and when else None)
+        self._limits: Limits | None = None
         self._refusing = False
         self._generates = ROLES[role].generates
         self._demand = DecodeDemand(learned.itl_correction or 1) if self._generates else PrefillDemand()
@@ -85,6 +86,9 @@ class Needs:
         prior: Prior,
     ) -> None:
         """Takes one sample of a pool that has a ready replica."""
+        if limits != (self._limits or limits):  # What hurt under another SLO may not now.
+            self._steps = Steps(None)
+        self._limits = limits
         rate, self._refusing = sample.requests_per_second, bool(sample.refused_per_second)
         self._sizes.append(pool.ready)
         if pool.gpu_utilization is not None:
