@@ -46,8 +46,9 @@ class Forecast:
         self._rate.add(rate, windows.level)
         self._lasting_rate.add(rate, _LASTING)
         self._trend.add(rate)
-        self.level = self._steadied(windows)
-        self.rise = self.level * self._trend.over(windows.level + windows.startup)
+        gain = self._trend.over(windows.level + windows.startup)
+        self.level = max(self._steadied(windows), self._recent.value if gain else 0)
+        self.rise = self.level * gain
 
         self._seen += PERIOD
         if self._seen > windows.memory:

@@ -118,6 +118,8 @@ class Needs:
             draining = self._backlog.deep and not self._backlog.rising
             if late and not draining and not scaling.target_queue_depth:
                 need = max(need, pool.ready + 0.5)  # whatever was estimated, these replicas were too few
+            elif self._generates and self._backlog.lingers and not self._backlog.rising:
+                need = min(need, pool.ready)  # these replicas are full of a backlog, and gain on it
             requests = sample.in_flight if self._generates else rate
             self._forecast.add(load, need, rate or 0, 1 if requests is None else requests, windows)
 

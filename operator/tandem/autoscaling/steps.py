@@ -43,7 +43,7 @@ class Steps:
         """The most requests a second that a replica has lately served within the SLO."""
         self._size = 0
         self._trial: _Trial | None = None
-        self._missed = 0.0
+        self._missed, self._was_missed = 0.0, False
 
     def add(self, at: float, ready: int, desired: int, rate: float, windows: Windows, *, missed: bool) -> None:
         self._rate.add(rate, 2 * windows.level)
@@ -53,8 +53,8 @@ class Steps:
             self._carried = max(self._carried, rate / ready)
         if desired < min(self._size, ready + 1):
             # An SLO that was missed before the step says nothing about the step.
-            self._trial, self._missed = None if missed else _Trial(at, self._size, desired, rate), 0
-        self._size = desired
+            self._trial, self._missed = None if self._was_missed else _Trial(at, self._size, desired, rate), 0
+        self._size, self._was_missed = desired, missed
         if self.undo <= desired or not missed:
             self.undo = 0
         if self.overload and (at - self.overload.at > GRUDGE or self._carried > DISPROVED * self.overload.rate):

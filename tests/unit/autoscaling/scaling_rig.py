@@ -27,6 +27,8 @@ class Pool:
     scaled_at: float | None = None
     learned: Learned | None = None
     prior: tuple = (0.010,)
+    cliff: int = 0
+    """On fewer replicas than this, the ITL doubles."""
 
     def __post_init__(self):
         self.ready_at = [0] * self.desired
@@ -45,7 +47,7 @@ class Pool:
             held, kv = served, 0.01
             self.utilization.append(served / ready)
         else:  # replies of 250 tokens; ITL is 10 ms, and 0.2 ms more for each request on the replica
-            self.itl = 0.010 / (1 - 0.0002 * 250 * served / ready)
+            self.itl = (0.020 if ready < self.cliff else 0.010) / (1 - 0.0002 * 250 * served / ready)
             held = served * 250 * self.itl
             kv = held / ready / 100
             self.utilization.append(0.98 if served else 0)

@@ -65,18 +65,19 @@ def test_the_target_that_asks_for_most_wins():
 def test_a_tighter_itl_buys_more_decode_replicas_and_is_met():
     sizes = []
     for limit in 25, 14:
-        rig = Rig(slo={"itl": f"{limit}ms"}, decode=(pool := Pool(4)))
+        rig = Rig(slo={"itl": f"{limit}ms"}, prefill=Pool(100, None), decode=(pool := Pool(4)))
         rig.run(HOUR, 50)
         assert pool.itl <= limit / 1000
         sizes.append(pool.desired)
     assert sizes[0] == 5
-    assert sizes[1] in (9, 10)
+    assert sizes[1] in (10, 11)  # The mean is held under 13.3 ms, which takes 10.1.
 
 
-def test_an_itl_that_no_replica_can_meet_does_not_take_every_gpu():
-    rig = Rig(slo={"itl": "5ms"}, decode=(pool := Pool(1)))
+@pytest.mark.parametrize(("prior", "most"), [((0.010,), 2), ((), 8)], ids=str)
+def test_an_itl_that_no_replica_can_meet_does_not_take_every_gpu(prior, most):
+    rig = Rig(slo={"itl": "5ms"}, decode=(pool := Pool(1, prior=prior)))
     rig.run(HOUR, 5)
-    assert max(counts(pool)) <= 6
+    assert max(counts(pool)) <= most
 
 
 def test_bursts_get_more_spare_replicas_than_the_same_traffic_spread_evenly():
@@ -104,7 +105,7 @@ def test_busy_decode_gpus_with_no_queue_and_little_kv_do_not_grow_and_can_shrink
     pool = Pool(4, targets, reports={"gpu_utilization": 0.95})
     rig = Rig(decode=pool) if aggregated else Rig(prefill=Pool(4, None), decode=pool)
     rig.run(HOUR, 2)
-    assert counts(pool) == [1]
+    assert counts(pool) == [3, 2, 1]
 
 
 @pytest.mark.parametrize("utilization", [0.2, 0.56])
@@ -116,7 +117,7 @@ def test_decode_gpus_that_look_idle_under_a_full_batch_do_not_shrink_the_pool_in
 
 @pytest.mark.parametrize(
     ("role", "rate", "targets", "enough", "most"),
-    [("prefill", 5.5, {GPU: 60}, 10, 11), ("prefill", 5.5, {GPU: 30}, 19, 21), ("decode", 73, {KV: 20}, 13, 14)],
+    [("prefill", 5.5, {GPU: 60}, 10, 11), ("prefill", 5.5, {GPU: 30}, 19, 21), ("decode", 73, {KV: 20}, 13, 15)],
     ids=str,
 )
 def test_replicas_that_are_full_of_a_backlog_do_not_chase_a_target(role, rate, targets, enough, most):
@@ -154,8 +155,8 @@ def test_a_steady_overload_with_slow_starts_is_met_in_one_step(role, unit, targe
     assert pool.queue == pytest.approx(0, abs=1e-6)
 
 
-@EVERY_TARGET
-def test_with_quick_starts_a_deep_queue_acts_in_seconds_and_the_pools_shrink_in_a_minute(targets):
+@pytest.mark.parametrize("targets", [{GPU: 80}, {QUEUE: 4}, {KV: 70}], ids=str)
+def test_with_quick_starts_and_a_target_a_deep_queue_acts_in_seconds_and_the_pools_shrink_in_a_minute(targets):
     rig = Rig(startup=5, prefill=(prefill := Pool(1, targets)), decode=(decode := Pool(1, targets)))
     rig.run(30, 0)
     rig.run(30, 20)
