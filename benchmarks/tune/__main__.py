@@ -38,9 +38,8 @@ def main(*, suites: list[str], path: Path, rivals: Path, folder: Path, stages: l
                     fixed = results.best(case.name, "static")
                     assert fixed
                     measure(results, tuned.as_planned(case, fixed.setting), ("hpa", "tandem"), folder, simulate)
-                for each in tuned.read(path).values() if "levers" in stages else ():
-                    if each.case == case.name and each.run:
-                        measure(results, each.for_rivals(case), ("hpa",), folder, simulate)
+                if "levers" in stages and (best := tuned.read(path).get((case.name, tuned.FP8))) and best.run:
+                    measure(results, best.for_rivals(case), ("hpa",), folder, simulate)
     except SimulationError as error:
         raise click.ClickException(str(error)) from None
     raise SystemExit(not report(results, tuned.read(path), cases))

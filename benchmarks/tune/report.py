@@ -1,6 +1,5 @@
 """Prints what `tandem tune` saved, and says whether that meets the goals."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import geometric_mean
 
@@ -9,43 +8,44 @@ import click
 from benchmarks.autoscaling.cases import Case
 from benchmarks.autoscaling.report import RIVALS, cell
 from benchmarks.autoscaling.results import Results, Run
-from benchmarks.tune.tuned import VARIANTS, Tuned, as_planned
+from benchmarks.tune.tuned import FP8, LOSSLESS, Tuned, as_planned
 
-COLUMNS = ("Replicas alone", "Hand-picked layout", "Same levers")
-GOALS = {"Replicas alone": 0.65, "Hand-picked layout": 0.75}
-"""With FP8 KV allowed."""
+_COLUMNS = ("Planned layout", "Benchmark's layout", "Same levers", "No FP8, planned", "No FP8, benchmark's")
+_GOALS = (0.65, 0.75)
+"""For the first two columns."""
 
 
-def _rivals(results: Results, case: Case, tuned: Tuned) -> list[Run | None]:
+def _over(ours: Run | None, rival: Run | None) -> float | None:
+    return ours.gpu_hours / rival.gpu_hours if ours and rival and rival.holds else None
+
+
+def _ratios(results: Results, case: Case, best: Tuned, lossless: Tuned) -> list[float | None]:
     fixed = results.best(case.name, "static")
-    return [
-        fixed and results.best(as_planned(case, fixed.setting).name, *RIVALS, "tandem"),
-        results.best(case.name, *RIVALS, "tandem"),
-        results.best(tuned.for_rivals(case).name, *RIVALS),
-    ]
+    planned = fixed and results.best(as_planned(case, fixed.setting).name, *RIVALS, "tandem")
+    picked = results.best(case.name, *RIVALS, "tandem")
+    same = best.run and results.best(best.for_rivals(case).name, *RIVALS)
+    pairs = (best, planned), (best, picked), (best, same), (lossless, planned), (lossless, picked)
+    return [_over(ours.run, rival) for ours, rival in pairs]
+
+
+def _print(*cells: object) -> None:
+    shown = ("-" if each is None else f"{each:.2f}" if isinstance(each, float) else str(each) for each in cells)
+    click.echo(f"| {' | '.join(shown)} |")
 
 
 def report(results: Results, found: Mapping[tuple[str, str], Tuned], cases: Sequence[Case]) -> bool:
     click.echo("Simulated. GPU-hours / % within SLO / p99 TTFT / worst TTFT, in seconds; then cost over each rival's")
-    met = True
-    for variant in VARIANTS:
-        titles = ("Case", f"tune, {variant}", "Unseen %", "Search", *COLUMNS)
-        click.echo(f"\n| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
-        ratios: dict[str, list[float]] = defaultdict(list)
-        for case in cases:
-            if not ((tuned := found.get((case.name, variant))) and tuned.run):
-                click.echo(f"| {case.name} | {'nothing held' if tuned else 'not run'} |")
-                met = False
-                continue
-            cells = [case.name, cell(tuned.run), f"{tuned.unseen_attainment:.1f}", f"{tuned.seconds:.0f} s"]
-            for column, rival in zip(COLUMNS, _rivals(results, case, tuned), strict=True):
-                if rival and rival.holds:
-                    ratios[column].append(tuned.run.gpu_hours / rival.gpu_hours)
-                cells.append(f"{ratios[column][-1]:.2f}" if rival and rival.holds else "missed" if rival else "not run")
-            click.echo(f"| {' | '.join(cells)} |")
-        means = {column: geometric_mean(each) for column, each in ratios.items()}
-        summary = (f"{means[column]:.2f} of {len(ratios[column])}" if column in means else "" for column in COLUMNS)
-        click.echo(f"| Geometric mean | | | | {' | '.join(summary)} |")
-        if variant == "fp8-kv":
-            met &= all(column in means and means[column] <= goal for column, goal in GOALS.items())
-    return met
+    click.echo("A dash is a rival that was not run, or that missed the SLO at every size\n")
+    _print("Case", "tune, FP8 KV allowed", "Search", *_COLUMNS)
+    _print(*["---"] * (3 + len(_COLUMNS)))
+    rows = []
+    for case in cases:
+        if not ((best := found.get((case.name, FP8))) and best.run):
+            _print(case.name, "nothing held" if best else "not run")
+            continue
+        rows.append(_ratios(results, case, best, found[case.name, LOSSLESS]))
+        _print(case.name, cell(best.run), f"{best.seconds:.0f} s", *rows[-1])
+    known = ([each for each in column if each] for column in zip(*rows, strict=True))
+    means = [geometric_mean(column) if column else None for column in known]
+    _print("Geometric mean", "", "", *means)
+    return len(rows) == len(cases) and all(mean and mean <= goal for mean, goal in zip(means, _GOALS, strict=False))

@@ -21,7 +21,8 @@ from tandem.sizing import catalog
 from tandem.tune import finals, levers, sample, search
 from tandem.tune.lab import Lab
 
-VARIANTS: dict[str, Collection[str]] = {"fp8-kv": ["fp8-kv"], "lossless": []}
+FP8, LOSSLESS = "fp8-kv", "lossless"
+VARIANTS: dict[str, Collection[str]] = {FP8: ["fp8-kv"], LOSSLESS: []}
 """What each allows beyond the lossless levers."""
 
 
@@ -39,7 +40,7 @@ class Tuned(NamedTuple):
     """The winner's settings hold at this fixed size."""
 
     def for_rivals(self, case: Case) -> Case:
-        """With the winner's mode, layouts and levers. Variants that chose the same share their rivals."""
+        """With the winner's mode, layouts and levers."""
         assert self.parallelism
         guess = tuple(min(count, MAX_REPLICAS) for count in self.replicas)
         return _named(case, replace(case, parallelism=self.parallelism, levers=self.levers or {}, guess=guess))

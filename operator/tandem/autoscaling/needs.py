@@ -120,7 +120,7 @@ class Needs:
                 need = max(need, pool.ready + 0.5)  # whatever was estimated, these replicas were too few
             elif self._generates and self._backlog.lingers and not self._backlog.rising:
                 need = min(need, pool.ready)  # these replicas are full of a backlog, and gain on it
-            requests = sample.in_flight if self._generates else rate
+            requests = pool.in_flight if self._generates else rate
             self._forecast.add(load, need, rate or 0, 1 if requests is None else requests, windows)
 
     def missing(self, sample: Sample, pool: PoolSample, scaling: Autoscaling) -> Iterator[str]:
