@@ -1,6 +1,6 @@
-"""Forty seeded scenarios. Each half has every kind of request in every shape of load; the rest is dealt by chance.
+"""Seeded scenarios. Each set of twenty has every kind of request in every shape of load; the rest is dealt by chance.
 
-Tune on TUNING only. A change to anything here outdates results.jsonl.
+The policy is tuned on FIRST and SECOND. Whoever studies UNSEEN must draw a new one. A change here outdates the results.
 """
 
 import math
@@ -32,6 +32,8 @@ class _Kind(NamedTuple):
     rate: float
     """Roughly the requests a second that keep one of the slowest replicas busy."""
     ttft: float
+    split: tuple[float, float]
+    """Roughly the replicas of prefill and of decode, for each that is kept busy."""
 
 
 _MODELS = (
@@ -40,10 +42,10 @@ _MODELS = (
     _Model("Qwen/Qwen3-235B-A22B", "a100", {"tensor": 8, "expert": 1}, 1.1, 0.060),
 )
 _KINDS = {
-    "chat": _Kind(Mix(2000, 250, 25, prefixes=8, spread=0.8), 2.4, 3),
-    "code": _Kind(Mix(5000, 60, spread=0.6), 1.1, 6),
-    "agent": _Kind(Mix(20_000, 400, 80, prefixes=3, spread=0.4), 0.45, 5),
-    "reasoning": _Kind(Mix(800, 2500, spread=0.6), 0.6, 2),
+    "chat": _Kind(Mix(2000, 250, 25, prefixes=8, spread=0.8), 2.4, 3, (0.4, 0.4)),
+    "code": _Kind(Mix(5000, 60, spread=0.6), 1.1, 6, (0.9, 0.1)),
+    "agent": _Kind(Mix(20_000, 400, 80, prefixes=3, spread=0.4), 0.45, 5, (0.35, 0.7)),
+    "reasoning": _Kind(Mix(800, 2500, spread=0.6), 0.6, 2, (0.1, 0.9)),
 }
 _SIZES = (1, 3, 4, 6, 9)
 """Roughly the replicas that the peak keeps busy."""
@@ -87,7 +89,7 @@ _SHAPES: dict[str, Callable[[random.Random], tuple[Rate, int]]] = {
 }
 
 
-def _half(seed: int) -> list[Case]:
+def _set(seed: int) -> list[Case]:
     dealer, cells = random.Random(seed), list(product(_KINDS, _SHAPES))
 
     def deal(choices: Sequence[_T]) -> list[_T]:
@@ -107,7 +109,7 @@ def _half(seed: int) -> list[Case]:
 def _scenario(
     name: str, kind: str, shape: str, model: _Model, size: int, startup: int, aggregated: bool, restarts: bool
 ) -> Case:
-    chance, (mix, rate, ttft) = random.Random(name), _KINDS[kind]
+    chance, (mix, rate, ttft, _) = random.Random(name), _KINDS[kind]
     longer = chance.uniform(0.75, 1.25)
     mix = replace(mix, input_tokens=mix.input_tokens * longer, output_tokens=mix.output_tokens * longer, context=32_768)
     peak, (share, seconds) = size * rate * model.speed / longer, _SHAPES[shape](chance)
@@ -120,14 +122,14 @@ def _scenario(
         ttft=round(ttft * chance.uniform(0.8, 1.5), 1),
         itl=round(model.itl * chance.uniform(0.9, 1.25) * (1.3 if aggregated else 1), 3),
         requests=lambda _: generate(mix, lambda second: peak * share(second), seconds, seed),
-        guess=(math.ceil(size / len(roles)),) * len(roles),
+        guess=tuple(math.ceil(size * share) for share in ((1.3,) if aggregated else _KINDS[kind].split)),
         startup=startup,
         opening=1 if shape == "bursts" else share(30),
         restart_at=seconds * chance.uniform(0.3, 0.7) if restarts else None,
     )
 
 
-TUNING, UNSEEN = _half(1), _half(2)
+FIRST, SECOND, UNSEEN = _set(1), _set(2), _set(3)
 
 AGENT_JOB = Case(
     "agent_job",
@@ -139,4 +141,4 @@ AGENT_JOB = Case(
     requests=lambda _: generate(Mix(30_000, 500, 80), 20, 1200, 1),
     guess=(16, 12),
 )
-SUITES = {"tuning": TUNING, "unseen": UNSEEN, "traces": TRACES, "regressions": [AGENT_JOB, QUICK_START, REVERSED]}
+SUITES = {"first": FIRST, "second": SECOND, "unseen": UNSEEN, "traces": TRACES, "regressions": [AGENT_JOB, QUICK_START, REVERSED]}
