@@ -141,4 +141,10 @@ AGENT_JOB = Case(
     requests=lambda _: generate(Mix(30_000, 500, 80), 20, 1200, 1),
     guess=(16, 12),
 )
-SUITES = {"first": FIRST, "second": SECOND, "unseen": UNSEEN, "traces": TRACES, "regressions": [AGENT_JOB, QUICK_START, REVERSED]}
+SUITES = {
+    "first": FIRST,
+    "second": SECOND,
+    "unseen": UNSEEN,
+    "traces": TRACES,
+    "regressions": [AGENT_JOB, QUICK_START, REVERSED],
+}

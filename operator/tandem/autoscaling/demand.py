@@ -15,15 +15,16 @@ LEARNING = 300.0
 """Seconds over which a replica's speed is learned."""
 WAIT_SHARE = 0.5
 """The share of the TTFT limit that a prompt may queue for. The rest is for prefill itself and the KV transfer."""
-FULL = 0.9
-"""The share of a replica's time, or of its KV cache, that counts as all of it."""
+FULL = 0.95
+"""The share of a prefill replica's time that counts as all of it."""
+KV_FULL = 0.9
 BURST = 12
 """The longest run of samples that is treated as one burst."""
 DCGM_DELAY = 30
 """The mean age, in seconds, of the work that a DCGM figure describes."""
 MEAN_WAIT = 0.25
 """The share of the TTFT limit that prompts may queue for on average. About one in twenty waits three times as long."""
-_AIM_AGGREGATED, _AIM_DISAGGREGATED = 0.87, 0.95
+_AIM_AGGREGATED, _AIM_DISAGGREGATED = 0.85, 0.92
 """The share of `slo.itl` that the mean ITL is held under. Replies differ more where prompts stall the batch."""
 _MOST_FIXED = 0.8
 """No number of replicas meets a limit that an empty one misses, so the fixed part counts as at most this share of it."""
@@ -128,6 +129,8 @@ class DecodeDemand:
         self._arrived, self._served, self._running = Mean(), Mean(), Mean()
         self._unfinished: float | None = None
         self._work, self._cache, self._felt = Mean(), Mean(), Mean()
+        self._target = Mean()
+        """The batch of a replica in a pool of the size that was last worked out."""
         self._overload = 1.0
 
     @property
@@ -150,15 +153,17 @@ class DecodeDemand:
 
         share = _AIM_AGGREGATED if len(sample.pools) == 1 else _AIM_DISAGGREGATED
         aim = max((limits.itl or math.inf) * share, prior[0] / _MOST_FIXED if prior else 0)
-        empty = min(self.fixed.seconds(prior), _MOST_FIXED * aim)
+        empty = min(self.fixed.seconds(prior, self._target.value), _MOST_FIXED * aim)
         fixed = min(empty / itl, 1) if itl > NEGLIGIBLE else 1
         work = min(pool.ready, running) * (1 - fixed)
         cache = (kv or 0) * pool.ready * fixed  # as it would be on replicas with no work to slow them down
         self._work.add(work, _RECENT)
         self._cache.add(cache, _RECENT)
-        replicas = work + cache / FULL
+        replicas = work + cache / KV_FULL
         if timed:
             replicas = max(replicas, min(work / (1 - empty / aim), self._running.value / _LEAST_BATCH))
+        if replicas > work + NEGLIGIBLE:
+            self._target.add(running * fixed / (replicas - work), _RECENT)
         self._felt.add(replicas, clamp(self.stay, 1, _RECENT))
         return Demand(replicas * self._overload, self._felt.value * min(self._overload, 1))
 

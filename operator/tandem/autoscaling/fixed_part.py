@@ -1,6 +1,7 @@
 """The part of a decode step that does not grow with the batch: the sizing model's figure, corrected by what is seen."""
 
 import math
+from statistics import fmean
 
 from tandem.autoscaling.prior import Prior
 from tandem.autoscaling.signals import PERIOD
@@ -14,6 +15,7 @@ _NOISE = 0.1
 _LEAST, _MOST = 1.0, 2.0
 """The limits of the correction."""
 _MOST_OF_ITL = 0.9
+_WAY = (0.1, 0.3, 0.5, 0.7, 0.9)
 
 
 class FixedPart:
@@ -48,9 +50,11 @@ class FixedPart:
             trust = (variance / (variance + (_NOISE * x) ** 2)) ** 2
             self.correction += trust * PERIOD / _LEARNING * (clamp(seen / expected, _LEAST, _MOST) - self.correction)
 
-    def seconds(self, prior: Prior) -> float:
-        """Too low a figure only makes a pool approach its size in smaller steps."""
-        expected = _expected(prior, self.batch, min(self.itl, self._y.value))
+    def seconds(self, prior: Prior, target: float) -> float:
+        """On the way from the present batch to `target`. Too low a figure only makes a pool take smaller steps."""
+        # A token's share of it is 1 / batch, so that is what the way is measured in.
+        here, there, itl = 1 / max(self.batch, 1), 1 / max(target, 1), min(self.itl, self._y.value)
+        expected = fmean(_expected(prior, 1 / (here + (there - here) * part), itl) for part in _WAY)
         return min(self.correction * expected, _MOST_OF_ITL * self.itl)
 
 

@@ -3,7 +3,7 @@
 import math
 from array import array
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tandem.autoscaling.signals import PERIOD
 from tandem.autoscaling.trend import Trend
@@ -75,10 +75,14 @@ class Forecast:
         doubt = 1 + ENOUGH_SAMPLES * (math.hypot(*self._weights) / total) ** 2 if total else 1
         # A step up is first a surprise and then the level. The peak keeps it from being counted twice.
         peak = max(self._needs)
-        added = self._spare(repeated, GROW_FOR) if self._seen >= windows.warm_up else 0
-        self.spare = max(min(doubt * self._spare(worst_first, KEEP_FOR), doubt * peak - self.level), self._inherited)
+        kept = self._covering(self._surprises, worst_first, KEEP_FOR)
+        self.spare = max(min(doubt * kept, doubt * peak - self.level), self._inherited)
+        added = self._covering(self._surprises, repeated, GROW_FOR) * (self._seen >= min(windows.memory, _LASTING))
         expected = self.level + self.rise
-        return expected + max(min(added, peak - self.level), 0), expected + self.spare
+        if added:
+            highest_first = sorted(range(len(self._needs)), key=self._needs.__getitem__, reverse=True)
+            added = clamp(self._covering(self._needs, highest_first, KEEP_FOR) - self.level, 0, added)
+        return expected + added, expected + self.spare
 
     def _steadied(self, windows: Windows) -> float:
         """The load of the last minutes, scaled by whatever change in the rate is more than chance."""
@@ -89,10 +93,11 @@ class Forecast:
         steadied = self._lasting.value * clamp(before, rate - chance, rate + chance) / before
         return clamp(steadied, recent * _BELOW, recent * _ABOVE)
 
-    def _spare(self, worst_first: Iterable[int], share: float) -> float:
+    def _covering(self, series: Sequence[float], worst_first: Iterable[int], share: float) -> float:
+        """The value that is enough for this share of the requests."""
         uncovered = (1 - share) * sum(self._weights)
         for index in worst_first:
             uncovered -= self._weights[index]
             if uncovered < 0:
-                return max(self._surprises[index], 0)
+                return max(series[index], 0)
         return 0

@@ -23,6 +23,8 @@ DOUBT = 0.3
 """Decode keeps this much in hand, for each share by which a step down would pass the rate that it has carried."""
 ROOMY = 0.8
 """Prefill shrinks only to a size that it keeps less busy than this."""
+CATCH_UP = 1.5
+"""A queue of long replies grows a pool to at most this many times its load."""
 DCGM_AGE = 60
 """A DCGM figure may describe the pool as it was up to this many seconds ago."""
 
@@ -68,6 +70,10 @@ class Needs:
             overload_requests_per_second=rate and float(f"{rate:.3g}"),
             overload_time=None if at is None else timestamp(at),
         )
+
+    @property
+    def rising(self) -> bool:
+        return self._forecast.rise > 0
 
     @property
     def stay(self) -> float:
@@ -118,10 +124,17 @@ class Needs:
             draining = self._backlog.deep and not self._backlog.rising
             if late and not draining and not scaling.target_queue_depth:
                 need = max(need, pool.ready + 0.5)  # whatever was estimated, these replicas were too few
-            elif self._generates and self._backlog.lingers and not self._backlog.rising:
-                need = min(need, pool.ready)  # these replicas are full of a backlog, and gain on it
+            elif self._coped(sample, pool, limits):
+                need = min(need, pool.ready)
             requests = pool.in_flight if self._generates else rate
             self._forecast.add(load, need, rate or 0, 1 if requests is None else requests, windows)
+
+    def _coped(self, sample: Sample, pool: PoolSample, limits: Limits) -> bool:
+        """Whether these replicas were enough, whatever was estimated."""
+        if self._generates:  # They may be full of a backlog, and gain on it.
+            return self._backlog.lingers and not self._backlog.rising
+        short = max((sample.requests_per_second or 0) * limits.wait / 2, 1)
+        return not self._backlog.deep and (pool.queue_depth or 0) <= short
 
     def missing(self, sample: Sample, pool: PoolSample, scaling: Autoscaling) -> Iterator[str]:
         """The signals without which this pool must not shrink."""
@@ -194,6 +207,9 @@ class Needs:
         backlog = self._backlog
         message = f"{backlog.depth / ready:.1f} requests wait per replica"
         grow = backlog.replicas(windows, ready_in)
+        grow += self._forecast.rise if grow else 0
+        if self.stay > windows.settle:  # Too few requests have ended meanwhile to show what the replicas get done.
+            grow = min(grow, max(CATCH_UP * self._forecast.level, ready + 1))
         keep = float(ready if backlog.deep or self._refusing else 0)
         if target:
             message += f" against a target of {target}"

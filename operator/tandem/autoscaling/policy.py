@@ -19,7 +19,7 @@ DEFAULT_STARTUP = 120.0
 DEFAULT_TTFT = 5.0
 STALE = 6 * PERIOD
 STEP_WHILE_STARTING = 1.25
-"""While replicas load, more are ordered only for a need this many times the order."""
+"""While replicas load, more are ordered only for rising traffic, or for a need this many times the order."""
 RECORD_EVERY = 300.0
 """Seconds between changes to what status holds of bursts, as each is a write."""
 
@@ -112,7 +112,9 @@ class _Pool:
             max(min(self._watched, windows.warm_up) - PERIOD, 0) if self._missing else self._watched + PERIOD
         )
 
-    def decide(self, state: PoolState, scaling: Autoscaling, limits: Limits, windows: Windows, now: float) -> Recommendation:
+    def decide(
+        self, state: PoolState, scaling: Autoscaling, limits: Limits, windows: Windows, now: float
+    ) -> Recommendation:
         decision = _bounded(self._paced(state, scaling, limits, windows, now), scaling)
         self._asked = decision.replicas
         return replace(decision, learned=self._record(now))
@@ -127,7 +129,9 @@ class _Pool:
             self._recorded, self._recorded_at = new, now
         return self._recorded if self._recorded != Learned() else None
 
-    def _paced(self, state: PoolState, scaling: Autoscaling, limits: Limits, windows: Windows, now: float) -> Recommendation:
+    def _paced(
+        self, state: PoolState, scaling: Autoscaling, limits: Limits, windows: Windows, now: float
+    ) -> Recommendation:
         since_scaled = math.inf if state.last_scale_at is None else now - state.last_scale_at
         advice = self._advise(state, scaling, limits, windows, now, since_scaled)
         while self._recommendations and self._recommendations[-1][1].replicas <= advice.replicas:
@@ -167,7 +171,7 @@ class _Pool:
         if self._missing and _whole(need.grow) < held > desired:
             return Recommendation(held, "MissingMetrics", f"will not ask for less without {self._missing}")
         if _whole(need.grow) > desired:
-            if starting and need.grow < desired * STEP_WHILE_STARTING:
+            if starting and not self._needs.rising and need.grow < desired * STEP_WHILE_STARTING:
                 return Recommendation(
                     min(held, _whole(need.grow)), "Starting", f"{need.message}; replicas are still loading"
                 )

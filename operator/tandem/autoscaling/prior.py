@@ -38,5 +38,4 @@ def empty_itl(spec: Spec, facts: ModelFacts | None, pools: Mapping[str, Placemen
     replica = Replica(spec.engine.name, workload.of(spec, facts), placed.layout, gpu, placed.gpus_per_pod, gpu.network)
     batches = [max(2**doublings / placed.layout.data, 1) for doublings in range(_DOUBLINGS)]
     fixed = [max(2 * replica.pass_seconds(batch) - replica.pass_seconds(2 * batch), 0) for batch in batches]
-    least = map(min, fixed, [fixed[0], *fixed])  # the batch may double, or halve
-    return tuple(_UNMODELLED * each for each in accumulate(least, max))
+    return tuple(_UNMODELLED * each for each in accumulate(fixed, max))

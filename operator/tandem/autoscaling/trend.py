@@ -39,14 +39,20 @@ def _growth(points: Sequence[float], errors: float) -> float:
     slope, error = _slope(points)
     # A step tilts the whole, but leaves one half flat.
     halves = (sum(_slope(half)) for half in (points[: len(points) // 2], points[len(points) // 2 :]))
-    rise, now, chance = min(slope, *halves), fmean(points) + slope * len(points) / 2, errors * error
+    rise, now = min(slope, *halves), fmean(points) + slope * len(points) / 2
+    # A few points can lie on a line by luck, but arrivals are never smoother than Poisson's.
+    chance = max(errors * error, 1.5 * math.sqrt(fmean(points) / _BLOCK / _spread(len(points))))
     return (rise - chance**2 / rise) / now / _BLOCK if rise > chance and now > 0 else 0
+
+
+def _spread(count: int) -> float:
+    return count * (count**2 - 1) / 12
 
 
 def _slope(points: Sequence[float]) -> tuple[float, float]:
     """By least squares, and its standard error."""
     count, mean = len(points), fmean(points)
-    spread = count * (count**2 - 1) / 12
+    spread = _spread(count)
     slope = sum((index - (count - 1) / 2) * point for index, point in enumerate(points)) / spread
     unexplained = sum((point - mean) ** 2 for point in points) - slope**2 * spread
     return slope, math.sqrt(max(unexplained, 0) / (count - 2) / spread)

@@ -50,7 +50,7 @@ class Windows:
     @property
     def warm_up(self) -> float:
         """How long a pool is watched before it first shrinks."""
-        return max(min(self.memory, 300), self.cooldown)
+        return clamp(self.startup, min(self.memory, 300), MEMORY)
 
 
 class Mean:

@@ -70,7 +70,7 @@ def test_a_tighter_itl_buys_more_decode_replicas_and_is_met():
         assert pool.itl <= limit / 1000
         sizes.append(pool.desired)
     assert sizes[0] == 5
-    assert sizes[1] in (10, 11)  # The mean is held under 13.3 ms, which takes 10.1.
+    assert sizes[1] == 12  # The mean is held under 92% of the limit, which takes 11.2.
 
 
 @pytest.mark.parametrize(("prior", "most"), [((0.010,), 2), ((), 8)], ids=str)

@@ -1067,6 +1067,24 @@ spec:
                     utilizationSource:
                       type: string
                       description: 'Where the autoscaler''s GPU utilization comes from: `DCGM` or `EngineBusyTime`.'
+                    learned:
+                      properties:
+                        itlCorrection:
+                          type: number
+                          description: The part of a decode step that does not grow with the batch, as a multiple of what
+                            was expected.
+                        spareReplicas:
+                          type: number
+                          description: What recent bursts needed above the load.
+                        overloadRequestsPerSecond:
+                          type: number
+                          description: The rate for each replica at which the pool missed its `slo` after it had shrunk.
+                        overloadTime:
+                          format: date-time
+                          type: string
+                          description: When that was.
+                      type: object
+                      description: What the autoscaler has learned and could not observe again after a restart.
                   type: object
                 description: Each pool, by role.
                 type: object
