@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from tandem.api.spec import Spec
 from tandem.cli.main import cli
 from tandem.cli.simulate import environment
-from tandem.simulate import engines, process, traces
+from tandem.simulate import engines, process, traces, traffic
 from tandem.simulate.job import Job
 from tandem.simulate.setup import Setup
 from tandem.sizing import catalog
@@ -58,7 +58,8 @@ def replay(tmp_path_factory):
 
 
 def test_the_command_reports_a_pool_that_grows_and_shrinks_and_draws_it(simulate, tmp_path):
-    result = simulate("--startup", "10s", "--plot", str(tmp_path / "run.png"), "-o", "json")
+    by_gpu = POOL | {"autoscaling": {"maxReplicas": 6, "targetGPUUtilizationPercentage": 80}}
+    result = simulate("--startup", "10s", "--plot", str(tmp_path / "run.png"), "-o", "json", prefill=by_gpu)
     assert result.exit_code == 0, result.output
     report = json.loads(result.stdout)
     sizes = [change["replicas"] for change in report["changes"] if change["role"] == "prefill"]
@@ -90,6 +91,20 @@ def test_an_aggregated_deployment_is_scaled_too(replay):
     scaled = replay("tandem", prefill=None)
     assert scaled.peak["decode"] > 1
     assert scaled.attainment > replay("static", prefill=None).attainment
+
+
+def test_a_roomy_deployment_under_constant_agent_traffic_shrinks_and_keeps_its_slo(tmp_path):
+    traces.write(traffic.generate(traffic.Mix(30_000, 500, 80), 5, 720, 1), trace := tmp_path / "trace.jsonl")
+    pools = {
+        role: {"parallelism": {"tensor": tensor}, "autoscaling": {"maxReplicas": 16}}
+        for role, tensor in (("prefill", 2), ("decode", 4))
+    }
+    spec = Spec.model_validate(SPEC | pools | {"gpu": {"type": "h100"}, "slo": {"ttft": "2s", "itl": "30ms"}})
+    job = Setup(catalog.lookup(spec.model.name), spec.model.name, 120).job(spec, trace)
+    with process.simulator(environment()) as run:
+        outcome = run(job.model_copy(update={"start": {"prefill": 6, "decode": 6}}))
+    assert outcome.attainment >= 95
+    assert any(change.role == "decode" and change.replicas < 6 for change in outcome.changes)
 
 
 @pytest.fixture(scope="module")

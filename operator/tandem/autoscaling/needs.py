@@ -45,7 +45,7 @@ def targets(scaling: Autoscaling) -> tuple[int | None, int | None, int | None]:
 
 
 class Needs:
-    def __init__(self, role: str, learned: Learned | None) -> None:
+    def __init__(self, role: str, learned: Learned | None = None) -> None:
         learned = learned or Learned()
         rate, when = learned.overload_requests_per_second, learned.overload_time
         self._steps = Steps(Overload(rate, epoch(when)) if rate and when else None)

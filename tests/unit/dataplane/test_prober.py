@@ -2,11 +2,14 @@
 
 import asyncio
 from dataclasses import replace
+from itertools import groupby
 
 import pytest
 from aiohttp import web
 
-from tandem.autoscaling.signals import PoolSample, Sample
+from tandem.api.status import Learned
+from tandem.autoscaling.policy import Recommendation
+from tandem.autoscaling.signals import PERIOD, PoolSample, Sample
 from tandem.controller import canary_run, prober
 from tandem.dataplane import canary
 from tandem.dataplane.dcgm import GpuSource
@@ -115,6 +118,28 @@ async def test_what_a_pool_asked_for_before_it_slept_is_forgotten(scene, monkeyp
     cluster.idle, cluster.demand = False, True
     cluster.until(lambda: cluster.status.sleep is None)
     assert await recommendations() == 1
+
+
+async def test_a_new_operator_goes_on_from_what_status_holds_and_from_the_revisions_model(scene, monkeypatch):
+    async def quiet(collector, targets, now):
+        pool = PoolSample(len(targets.workers), queue_depth=0, in_flight=0, kv_utilization=0)
+        return Sample(now, {"decode": pool}, in_flight=0, requests_per_second=0)
+
+    monkeypatch.setattr(prober.Collector, "sample", quiet)
+    pool = {"autoscaling": {"maxReplicas": 8}}
+    cluster = scene.cluster = VirtualCluster(engine={"name": "vllm"}, gpu={"type": "h200"}, decode=pool).ready()
+    cluster.recommendations = {"decode": Recommendation(6, "Load", "", Learned(spare_replicas=3.5))}
+    cluster.run(300)
+    snapshot = await scene.look()
+    scene.prober.follow(snapshot, decide(snapshot), cluster.status)
+    scene.prober.stop()
+    assert scene.prober._pools["decode"].empty_itl
+    sizes = []
+    for _ in range(200):
+        cluster.now += PERIOD
+        await scene.prober._sample()
+        sizes.append(scene.prober.results().recommendations["decode"].replicas)
+    assert [size for size, _ in groupby(sizes)] == [6, 4, 1]
 
 
 async def test_expiring_kv_is_reported_and_neither_it_nor_an_aggregated_revision_holds_up_a_rollout(scene, pods):

@@ -3,8 +3,9 @@ from dataclasses import replace
 import pytest
 
 from tandem.api import keys
-from tandem.api.status import Status
+from tandem.api.status import Learned, Status
 from tandem.autoscaling.gpu_budget import fit
+from tandem.autoscaling.policy import Recommendation
 from tests.unit.plan.rolling import uids
 from tests.unit.plan.virtual import VirtualCluster
 
@@ -36,6 +37,19 @@ def test_the_count_outlives_the_operator_and_even_the_status():
     cluster.reconcile()
     assert cluster.status.pools["prefill"].desired_replicas == 4 and cluster.holds("Ready")
     assert cluster.writes == writes + 1
+
+
+def test_what_was_learned_stays_in_status_until_the_replicas_change_size():
+    pool = {"autoscaling": {"maxReplicas": 8}, "parallelism": {"tensor": 1}}
+    cluster, learned = VirtualCluster(engine={"name": "vllm"}, decode=pool).ready(), Learned(spare_replicas=1.5)
+    cluster.recommendations = {"decode": Recommendation(1, "Load", "", learned)}
+    cluster.reconcile()
+    cluster.advise()
+    cluster.run(60)
+    assert cluster.status.pools["decode"].learned == learned
+    cluster.edit(decode=pool | {"parallelism": {"tensor": 2}})
+    cluster.until(lambda: cluster.status.pools["decode"].gpus_per_replica == 2)
+    assert cluster.status.pools["decode"].learned is None
 
 
 def test_the_observed_start_up_time_is_recorded():
