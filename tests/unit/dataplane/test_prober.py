@@ -127,7 +127,8 @@ async def test_a_new_operator_goes_on_from_what_status_holds_and_from_the_revisi
 
     monkeypatch.setattr(prober.Collector, "sample", quiet)
     pool = {"autoscaling": {"maxReplicas": 8}}
-    cluster = scene.cluster = VirtualCluster(engine={"name": "vllm"}, gpu={"type": "h200"}, decode=pool).ready()
+    real = {"model": {"name": "Qwen/Qwen3-32B"}, "engine": {"name": "vllm"}, "gpu": {"type": "h200"}}
+    cluster = scene.cluster = VirtualCluster(**real, decode=pool).ready()
     cluster.recommendations = {"decode": Recommendation(6, "Load", "", Learned(spare_replicas=3.5))}
     cluster.run(300)
     snapshot = await scene.look()
