@@ -48,4 +48,5 @@ def report(results: Results, found: Mapping[tuple[str, str], Tuned], cases: Sequ
     known = ([each for each in column if each] for column in zip(*rows, strict=True))
     means = [geometric_mean(column) if column else None for column in known]
     _print("Geometric mean", "", "", *means)
-    return len(rows) == len(cases) and all(mean and mean <= goal for mean, goal in zip(means, _GOALS, strict=False))
+    complete = len(rows) == len(cases) and all(all(row[: len(_GOALS)]) for row in rows)
+    return complete and all(mean and mean <= goal for mean, goal in zip(means, _GOALS, strict=False))

@@ -51,6 +51,8 @@ class Learned(Stored):
     """The rate for each replica at which the pool missed its `slo` after it had shrunk."""
     overload_time: Time | None = None
     """When that was."""
+    overload_backoff_seconds: int | None = None
+    """For how long the pool does not shrink to that rate again."""
 
 
 class PoolStatus(Stored):

@@ -27,7 +27,7 @@ MEAN_WAIT = 0.25
 _AIM_AGGREGATED, _AIM_DISAGGREGATED = 0.85, 0.92
 """The share of `slo.itl` that the mean ITL is held under. Replies differ more where prompts stall the batch."""
 _MOST_FIXED = 0.8
-"""No number of replicas meets a limit that an empty one misses, so the fixed part counts as at most this share of it."""
+"""The fixed part counts as at most this share of the aim. Nearer to it, a small error would multiply the pool."""
 _RECENT = 30.0
 _LEAST_BATCH = 2
 """Replicas are not added for ITL once each holds only this many requests."""
@@ -116,6 +116,13 @@ class PrefillDemand:
         return tokens * self._prompts.per(self._tokens) - prompts if prompts else 0
 
 
+def _aim(limit: float, empty: float, *, aggregated: bool) -> float:
+    """The mean ITL to hold. No number of replicas meets a limit that an empty one misses."""
+    if empty >= limit:
+        return empty / _MOST_FIXED
+    return max(limit * (_AIM_AGGREGATED if aggregated else _AIM_DISAGGREGATED), (empty + limit) / 2)
+
+
 class DecodeDemand:
     """Decode is a batch. A step has a fixed part, and the rest of a replica's time is work that the requests bring.
 
@@ -151,8 +158,7 @@ class DecodeDemand:
         if kv is None and not timed:  # nothing says how many requests a replica can hold
             return None if running else Demand(0, 0)
 
-        share = _AIM_AGGREGATED if len(sample.pools) == 1 else _AIM_DISAGGREGATED
-        aim = max((limits.itl or math.inf) * share, prior[0] / _MOST_FIXED if prior else 0)
+        aim = _aim(limits.itl or math.inf, prior[0] if prior else 0, aggregated=len(sample.pools) == 1)
         empty = min(self.fixed.seconds(prior, self._target.value), _MOST_FIXED * aim)
         fixed = min(empty / itl, 1) if itl > NEGLIGIBLE else 1
         work = min(pool.ready, running) * (1 - fixed)

@@ -48,7 +48,8 @@ class Needs:
     def __init__(self, role: str, learned: Learned | None = None) -> None:
         learned = learned or Learned()
         rate, when = learned.overload_requests_per_second, learned.overload_time
-        self._steps = Steps(Overload(rate, epoch(when)) if rate and when else None)
+        backoff = learned.overload_backoff_seconds or 0
+        self._steps = Steps(Overload(rate, epoch(when), backoff) if rate and when else None)
         self._limits: Limits | None = None
         self._refusing = False
         self._generates = ROLES[role].generates
@@ -62,13 +63,14 @@ class Needs:
 
     @property
     def learned(self) -> Learned:
-        rate, at = self._steps.overload or (None, None)
+        rate, at, backoff = self._steps.overload or (None, None, None)
         correction = round(self._demand.fixed.correction, 2) if isinstance(self._demand, DecodeDemand) else 1
         return Learned(
             itl_correction=None if correction == 1 else correction,
             spare_replicas=round(min(self._forecast.spare, max(self._sizes, default=math.inf)), 1) or None,
             overload_requests_per_second=rate and float(f"{rate:.3g}"),
             overload_time=None if at is None else timestamp(at),
+            overload_backoff_seconds=backoff,
         )
 
     @property
@@ -150,6 +152,10 @@ class Needs:
             scaling.target_kv_cache_utilization_percentage or (self._generates and (self._had_kv or not self._measured))
         ):
             yield "KV cache use"
+        if self._generates and self._limits and self._limits.itl and sample.itl_seconds is None and pool.in_flight:
+            tokens = sample.output_tokens_per_second
+            if tokens is None or tokens > 2 * (sample.requests_per_second or 0):  # a reply of one token has no ITL
+                yield "the ITL"
 
     def assess(self, scaling: Autoscaling, limits: Limits, windows: Windows, ready_in: float) -> list[Need]:
         queue = self._by_queue(self._sizes[-1], scaling.target_queue_depth, windows, ready_in)
@@ -175,12 +181,10 @@ class Needs:
         if self._steps.overload and (unhurt := self._steps.unhurt()) > max(grow, keep):
             keep, message = unhurt, f"{message}; {self._steps.overload.rate:.3g} requests a second each were too many"
         own = Need(grow, keep, "Load", message)
-        if not (gpu or kv or queue):
-            yield own
-            yield Need(self._steps.undo, 0, "Load", "the pool has missed its slo since it shrank")
-        elif not gpu and not (self._generates and kv):
+        if not gpu and not (self._generates and kv):
             # An empty queue does not say how much of the pool is needed to keep it empty.
-            yield Need(0, max(grow, keep), own.reason, own.message)
+            yield Need(0, max(grow, keep), own.reason, own.message) if kv or queue else own
+            yield Need(self._steps.undo, 0, "Load", "the pool has missed its slo since it shrank")
         # Replicas that work off a backlog are full however many there are, so then the arrivals cap a target's growth.
         arriving = level if self._backlog.lingers else math.inf
         if gpu:

@@ -11,9 +11,9 @@ LONGEST_STEP = 4 / 3
 TRIAL = 600
 """Seconds after a step down in which a missed SLO is blamed on it."""
 PATIENCE = 30
-"""The seconds of a trial for which the SLO may be missed."""
-GRUDGE = 6 * 3600
-"""Seconds for which a step that hurt is not tried again. Requests may be lighter by then."""
+"""The seconds by which missing the SLO may outlast meeting it, at any point of a trial."""
+FIRST_BACKOFF, LONGEST_BACKOFF = 1800, 6 * 3600
+"""Seconds for which a step that hurt is not tried again. The miss may have had another cause, so they start short."""
 DISPROVED = 1.5
 """It is forgotten sooner, once replicas have carried this many times the rate that hurt."""
 SAME_RATE = 1.1
@@ -24,6 +24,7 @@ class Overload(NamedTuple):
     rate: float
     """Requests a second for each replica."""
     at: float
+    backoff: int
 
 
 class _Trial(NamedTuple):
@@ -35,7 +36,7 @@ class _Trial(NamedTuple):
 
 class Steps:
     def __init__(self, overload: Overload | None) -> None:
-        self.overload = overload
+        self.overload = self._latest = overload
         self.undo = 0
         """The size to go back to, after a step that hurt."""
         self._rate = Mean()
@@ -57,17 +58,26 @@ class Steps:
         self._size, self._was_missed = desired, missed
         if self.undo <= desired or not missed:
             self.undo = 0
-        if self.overload and (at - self.overload.at > GRUDGE or self._carried > DISPROVED * self.overload.rate):
+        if self.overload and (
+            at - self.overload.at > self.overload.backoff or self._carried > DISPROVED * self.overload.rate
+        ):
             self.overload = None
         if not (trial := self._trial):
             return
         if at - trial.began > TRIAL or rate > SAME_RATE * trial.rate:
             self._trial = None
-        elif missed and ready == trial.after:  # a replica that was lost is not the step's fault
-            self._missed += PERIOD
+        elif ready == trial.after:  # a replica that was lost is not the step's fault
+            self._missed = max(self._missed + (PERIOD if missed else -PERIOD), 0)
             if self._missed >= PATIENCE and trial.rate > NEGLIGIBLE:
-                self.overload, self.undo = Overload(max(rate, trial.rate) / ready, at), trial.before
-                self._trial, self._carried = None, min(self._carried, self.overload.rate)
+                self._blame(at, max(rate, trial.rate) / ready)
+                self._trial, self.undo = None, trial.before
+
+    def _blame(self, at: float, rate: float) -> None:
+        latest, backoff = self._latest, FIRST_BACKOFF
+        if latest and at - latest.at < latest.backoff + LONGEST_BACKOFF:
+            backoff = min(3 * latest.backoff, LONGEST_BACKOFF)
+        self.overload = self._latest = Overload(rate, at, backoff)
+        self._carried = min(self._carried, rate)
 
     def stretch(self, ready: int) -> float:
         """How many times what they have carried the others would get, without one replica."""

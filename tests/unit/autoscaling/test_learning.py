@@ -1,5 +1,7 @@
 """A pool shrinks only on evidence, and what it has learned outlasts a restart and does not depend on start-up time."""
 
+from itertools import pairwise
+
 import pytest
 
 from tandem.api.spec import Slo, Spec
@@ -47,38 +49,64 @@ def test_a_pool_follows_a_fall_in_traffic_without_small_steps():
     assert pool.desired == 1
 
 
-def on_a_cliff():
+def on_a_cliff(targets=None):
     """Below 8 replicas the ITL doubles, which nothing that was seen on more could foretell."""
-    rig = Rig(slo={"itl": "20ms"}, decode=(pool := Pool(9, cliff=8)), prefill=Pool(200, None))
-    rig.run(HOUR, 50)
+    rig = Rig(slo={"itl": "20ms"}, decode=(pool := Pool(9, targets or {}, cliff=8)), prefill=Pool(200, None))
+    rig.run(600, 50)
     return rig, pool
 
 
-def test_a_step_that_hurt_is_undone_and_not_tried_again_even_by_another_operator():
-    rig, pool = on_a_cliff()
-    assert sum(count < 8 for count in counts(pool)) == 1
-    assert pool.learned.overload_requests_per_second == pytest.approx(50 / min(counts(pool)), rel=0.01)
+@pytest.mark.parametrize("targets", [{}, {"targetQueueDepth": 5}], ids=str)
+def test_a_step_that_hurt_is_undone_and_another_operator_does_not_repeat_it(targets):
+    rig, pool = on_a_cliff(targets)
+    assert counts(pool)[:2] == [7, 9]
+    assert pool.learned.overload_requests_per_second == pytest.approx(50 / 7, rel=0.01)
     rig.scaler, pool.changes = Scaler(), []
-    rig.run(3 * HOUR, 50)
-    assert all(count >= 8 for count in counts(pool))
-    assert pool.desired == 8
+    rig.run(1400, 50)
+    assert min(counts(pool)) == pool.desired == 8
     assert "were too many" in rig.decisions["decode"].message
+
+
+def test_a_step_that_keeps_hurting_is_tried_ever_more_seldom():
+    rig, pool = on_a_cliff()
+    rig.run(8 * HOUR, 50)
+    assert sum(before >= 8 > after for before, after in pairwise([9, *counts(pool)])) <= 5
+    assert pool.learned.overload_backoff_seconds == 6 * HOUR
+
+
+@pytest.mark.parametrize(("blips", "seconds", "within"), [(6, 5, 900), (1, 35, 3000)])
+def test_a_miss_with_another_cause_holds_a_pool_up_for_half_an_hour_at_most(blips, seconds, within):
+    rig = Rig(slo={"itl": "25ms"}, decode=(pool := Pool(24)), prefill=Pool(200, None))
+    rig.run(310, 40)
+    assert counts(pool) == [18]
+    for _ in range(blips):
+        rig.run(seconds, 40, itl_seconds=0.026)
+        rig.run(PERIOD, 40)
+    rig.run(within, 40)
+    assert pool.desired <= 6
 
 
 def test_a_step_that_hurt_does_not_hold_a_pool_up_when_traffic_falls():
     rig, pool = on_a_cliff()
     pool.cliff = 0
-    rig.run(HOUR, 10)
+    rig.run(1400, 10)
     assert pool.desired == 2
 
 
-@pytest.mark.parametrize(("itl", "hours"), [("20ms", 7), ("100ms", 1)])
-def test_a_step_that_hurt_is_forgotten_after_six_hours_or_under_another_slo(itl, hours):
+def test_a_step_that_hurt_is_forgotten_under_another_slo():
     rig, pool = on_a_cliff()
-    pool.cliff, rig.slo = 0, Slo(itl=itl)
-    rig.run(hours * HOUR, 50)
+    pool.cliff, rig.slo = 0, Slo(itl="100ms")
+    rig.run(1400, 50)
     assert pool.desired < 8
     assert not (pool.learned and pool.learned.overload_time)
+
+
+@pytest.mark.parametrize("aggregated", [True, False])
+def test_an_itl_just_above_an_empty_replicas_is_met(aggregated):
+    rig = Rig(slo={"itl": "12ms"}, decode=(pool := Pool(4)), **{} if aggregated else {"prefill": Pool(200, None)})
+    rig.run(HOUR, 20)
+    assert pool.itl <= 0.012
+    assert pool.desired <= 12
 
 
 @pytest.mark.parametrize("startup", [5, 120, 600])

@@ -12,7 +12,7 @@ def test_a_busy_decode_pool_with_neither_kv_use_nor_itl_to_go_by_keeps_its_size_
     rig = Rig(slo=slo, decode=(pool := Pool(7, reports={"kv_utilization": None})))
     rig.run(HOUR, 60, **reports)
     assert pool.changes == []
-    assert rig.decisions["decode"].message == "will not shrink without KV cache use"
+    assert rig.decisions["decode"].message.startswith("will not shrink without KV cache use")
     rig.run(600, 0)
     assert pool.desired == 1
 
@@ -51,3 +51,10 @@ def test_a_pool_that_was_stopped_does_not_ask_for_its_old_size():
     pool.desired = 1
     rig.run(10, 0, requests_per_second=None)
     assert pool.desired == 1
+
+
+@pytest.mark.parametrize(("tokens", "shrinks"), [(None, False), (25_000, False), (100, True)])
+def test_decode_does_not_shrink_blind_to_its_itl_unless_replies_have_one_token(tokens, shrinks):
+    rig = Rig(slo={"itl": "16ms"}, decode=(pool := Pool(20)))
+    rig.run(900, 100, itl_seconds=None, output_tokens_per_second=tokens)
+    assert (pool.desired < 20) == shrinks

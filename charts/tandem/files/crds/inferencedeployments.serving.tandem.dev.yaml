@@ -1083,6 +1083,9 @@ spec:
                           format: date-time
                           type: string
                           description: When that was.
+                        overloadBackoffSeconds:
+                          type: integer
+                          description: For how long the pool does not shrink to that rate again.
                       type: object
                       description: What the autoscaler has learned and could not observe again after a restart.
                   type: object
