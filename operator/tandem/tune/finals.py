@@ -15,6 +15,8 @@ _MOST_FIXED = 8
 _SAME_COST = 1.03
 """Replays of one manifest differ by about this much."""
 _HEADROOM = 1.5
+_CLOSE = 1.15
+"""The other mode is autoscaled too if its fixed size is within this factor, since it may follow the load better."""
 
 
 @dataclass(frozen=True)
@@ -111,14 +113,19 @@ def judge(lab: Lab, walks: Sequence[Walk]) -> Verdict:
     finals = _Finals(lab)
     if not (found := finals.cheapest_fixed(walks)):
         return Verdict(None, finals.results)
-    walk, fixed = found[0], finals.plain(*found)
-    budget = lab.spec.gpu.budget
-    holding = [fixed] * (not budget or fixed.candidate.gpus <= budget) + list(finals.autoscaled(fixed))
-    least = min((result.outcome.gpu_hours for result in holding), default=0)
-    cheap = [result for result in holding if result.outcome.gpu_hours <= _SAME_COST * least]
-    # Among equals: a fixed size for whoever wrote one, and otherwise the widest bounds.
+    close = [each for each in walks if each is not found[0] and each.current.gpus <= _CLOSE * found[1].candidate.gpus]
+    modes = [found, *filter(None, [finals.cheapest_fixed(close)])]
+    modes = [(walk, finals.plain(walk, fixed)) for walk, fixed in modes]
+    budget, holding = lab.spec.gpu.budget, []
+    for walk, fixed in modes:
+        results = [fixed] * (not budget or fixed.candidate.gpus <= budget) + list(finals.autoscaled(fixed))
+        holding += [(result, walk, fixed) for result in results]
+    least = min((result.outcome.gpu_hours for result, *_ in holding), default=0)
+    cheap = [each for each in holding if each[0].outcome.gpu_hours <= _SAME_COST * least]
+    # Among equals: the user's own mode, a fixed size for whoever wrote one, and otherwise the widest bounds.
+    cheap = [each for each in cheap if each[1] is walks[0]] or cheap
     pick = min if all(pool.replicas for pool in lab.spec.pools.values()) else max
-    winner = pick(cheap, key=_width, default=None)
+    winner, walk, fixed = pick(cheap, key=lambda each: _width(each[0])) if cheap else (None, *modes[0])
     return Verdict(winner, finals.results, walk.steps[0], fixed, _gains([*walk.steps, fixed.candidate]))
 
 
