@@ -58,6 +58,17 @@ def test_the_mode_changes_in_either_direction(tmp_path):
     assert spec.prefill.pod_template == decode["podTemplate"]
 
 
+@pytest.mark.parametrize("follows", ["disaggregated", "aggregated"])
+def test_of_two_modes_of_about_one_size_the_one_that_autoscales_better_wins(tmp_path, follows):
+    def autoscaled(job):
+        return 0.7 if job.spec.disaggregated == (follows == "disaggregated") else 1, 0
+
+    model = Model(needs={"prefill": 16, "decode": 8, "aggregated": 22}, autoscaled=autoscaled)
+    verdict, spec = tuned(tmp_path, model)
+    assert spec.disaggregated == (follows == "disaggregated")
+    assert verdict.fixed.candidate.layouts == verdict.winner.candidate.layouts
+
+
 def test_a_late_first_token_rejects_a_result_even_if_only_the_whole_trace_shows_it(tmp_path):
     def worst_wait(job):
         return 121 if job.trace.endswith("whole.jsonl") and job.spec.prefill.bounds[1] <= 6 else 1
