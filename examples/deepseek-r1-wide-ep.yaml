@@ -1,5 +1,5 @@
 # DeepSeek-R1 with its experts spread over 2 nodes for prefill and 4 for decode. It needs Volcano, an RDMA device
-# plugin that offers rdma/ib, and a ReadWriteMany claim named models with 700 GB free.
+# plugin that offers rdma/ib, nodes set up for DeepEP, and a ReadWriteMany claim named models with 700 GB free.
 apiVersion: serving.tandem.dev/v1alpha1
 kind: InferenceDeployment
 metadata:
@@ -25,7 +25,7 @@ spec:
     gang: Volcano
   prefill:
     replicas: 1
-    parallelism: {tensor: 1, data: 16, expert: 16}
+    parallelism: {tensor: 1, data: 16, expert: 16, allToAll: DeepEP, expertBalancing: true}
   decode:
     replicas: 1
-    parallelism: {tensor: 1, data: 32, expert: 32}
+    parallelism: {tensor: 1, data: 32, expert: 32, allToAll: DeepEP, expertBalancing: true}

@@ -1,5 +1,5 @@
-# Kimi K3 on GB300 nodes of 4 GPUs, with both pools in one rack. It needs Volcano, an RDMA device plugin that offers
-# rdma/ib, and a ReadWriteMany claim named models with 1.7 TB free.
+# Kimi K3 in GB300 racks, with NVLink between the nodes. It needs Volcano, NVIDIA's DRA driver with compute domains,
+# and a ReadWriteMany claim named models with 1.7 TB free.
 apiVersion: serving.tandem.dev/v1alpha1
 kind: InferenceDeployment
 metadata:
@@ -19,13 +19,11 @@ spec:
     type: gb300
     perNode: 4
   kvTransfer:
-    transport: RDMA
-    resources:
-      rdma/ib: 1
-    topologyKey: nvidia.com/gpu.clique
+    transport: NVLink
   scheduling:
     gang: Volcano
   prefill:
     replicas: 1
   decode:
     replicas: 1
+    parallelism: {allToAll: NVLink}

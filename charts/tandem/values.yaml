@@ -34,6 +34,9 @@ hub:
   proxy: ""
   ca: ""  # extra certificates to trust, as PEM (--set-file hub.ca=ca.pem)
 
+# Leaves pods' user and group ids to the cluster. On by itself where Helm sees OpenShift.
+assignedUserIds: false
+
 # Where GPU utilization comes from: dcgm-exporter's pods, or a Prometheus that scrapes them.
 dcgm:
   namespace: gpu-operator  # "" turns the search for the pods off

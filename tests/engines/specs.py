@@ -14,7 +14,7 @@ from tandem.api.revision import Placement
 from tandem.api.site import Site
 from tandem.api.spec import Spec
 from tandem.engines import registry
-from tandem.engines.base import Worker
+from tandem.engines.base import POD_IP, Worker
 from tandem.engines.flags import CommandLine
 from tandem.revision.freeze import Lookups, freeze
 
@@ -43,6 +43,7 @@ def launches(revision, role, hub):
     main = revision.templates[role]["spec"]["containers"][0]
     env = {item["name"]: item.get("value", "127.0.0.1") for item in main["env"]}
     shared = [re.sub(r"/models/hub/([^/]+)/[ab]{40}", rf"{hub}/\1", word).replace("$$", "$") for word in main["args"]]
+    shared = [word.replace(POD_IP, "127.0.0.1") for word in shared]
     ranks = json.loads(main["command"][4]) if revision.resolved.pools[role].nodes > 1 else [[]]
     return [(shared + [word.replace("{leader}", "127.0.0.1") for word in own], env) for own in ranks]
 

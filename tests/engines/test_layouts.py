@@ -17,7 +17,7 @@ from tests.engines.specs import CONFIGS, EAGLE, EXAMPLES, ROOT, frozen, launches
 from tests.unit.sizing.specs import config_of, spec_of
 
 BUILT = ("vllm", "sglang")
-CAPABILITY = {"l40s": (8, 9), "h100": (9, 0), "h200": (9, 0), "b200": (10, 0), "gb300": (10, 3)}
+CAPABILITY = {"l40s": (8, 9), "h100": (9, 0), "h200": (9, 0), "b200": (10, 0), "gb200": (10, 0), "gb300": (10, 3)}
 # The first config has a model_type that neither engine knows, and the second is too large to keep.
 UNCHECKED = {"MiniMaxAI/MiniMax-M3", "nvidia/MiniMax-M3-NVFP4"}
 MODELS = sorted({path.stem.replace("--", "/") for path in CONFIGS.glob("*.json")} - UNCHECKED - {EAGLE})

@@ -34,6 +34,11 @@ BROKEN_RULES = [
         for field in ("cacheCredit: 0", "queue: {limit: 1}", "queue: {order: ShortestFirst}")
     ),
     ("idleTimeout: 0s", "idleTimeout"),
+    ("gpu: {resourceName: a/b, deviceClassName: c}", "gpu.deviceClassName"),
+    *(
+        (f"{role}: {{gpu: {{resourceName: a/b, deviceClassName: c}}}}", f"{role}.gpu.deviceClassName")
+        for role in ("prefill", "decode")
+    ),
     ("slo: {ttft: 0ms}", "slo.ttft"),
     ("slo: {itl: 0.0s}", "slo.itl"),
     ("rollout: {progressDeadline: 0h0m}", "rollout.progressDeadline"),
@@ -112,6 +117,9 @@ VALID = [
     "model: {name: a, source: {}, cache: {claimName: c}}",
     "model: {name: a, source: {persistentVolumeClaim: {claimName: w, subPath: a..b/..c}}}",
     "model: {name: a, speculative: {method: draft, tokens: 32, draftModel: {name: b}}}",
+    "model: {name: a, speculative: {method: mtp, pool: decode, draftModel: {name: b}}}",
+    "model: {name: a, speculative: {method: dspark}, yarn: {factor: 4, originalContextLength: 32768}}",
+    "gpu: {resourceName: a/b}, decode: {gpu: {deviceClassName: c}, parallelism: {allToAll: DeepEP}}",
     "router: {mode: Random, queue: {order: Arrival}}",
     "router: {cacheCredit: 4, queue: {limit: 1, order: ShortestFirst}}",
     "decode: {replicas: 4096, parallelism: {tensor: 1024}}",

@@ -158,6 +158,28 @@ namespaced:
   - patch
   - delete
 - apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceclaimtemplates
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - resource.nvidia.com
+  resources:
+  - computedomains
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
   - nvidia.com
   resources:
   - dynamoworkermetadatas
@@ -186,6 +208,14 @@ cluster:
   - ''
   resources:
   - nodes
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - deviceclasses
+  - resourceslices
   verbs:
   - list
   - watch

@@ -61,6 +61,9 @@ spec:
             {{- if .Values.hub.ca }}
             - --hub-ca-file=/etc/tandem/hub/ca.pem
             {{- end }}
+            {{- if or .Values.assignedUserIds (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+            - --assigned-user-ids
+            {{- end }}
             - --dcgm-namespace={{ if or (not .Values.namespaces) (include "tandem.dcgmRole" .) }}{{ .Values.dcgm.namespace }}{{ end }}
             {{ include "tandem.arg" (print "--dcgm-selector=" .Values.dcgm.selector) }}
             - --dcgm-port={{ .Values.dcgm.port }}

@@ -1,6 +1,6 @@
 """Constrained field types that several parts of the spec use."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
@@ -18,5 +18,6 @@ ResourceName = Annotated[str, Field(max_length=317, pattern=rf"^{QUALIFIED_NAME}
 Word = Annotated[str, Field(max_length=64, pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]*$")]
 Image = Annotated[str, Field(max_length=512, pattern=r"^[!-~]*$")]
 Arguments = Annotated[list[Annotated[str, Field(max_length=16384)]], Field(max_length=256)]
+PoolName = Literal["prefill", "decode"]
 Percent = Annotated[int, Field(ge=1, le=100)]
 FreeForm = Annotated[Json, WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})]

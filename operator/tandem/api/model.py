@@ -62,19 +62,26 @@ class DraftModel(Written):
     """Weights that are already there."""
 
 
+_NEED_A_DRAFT = ["eagle", "eagle3", "dflash", "medusa", "pard", "uno", "draft"]
+DRAFTLESS = ["ngram", "suffix"]
+"""These methods look for repeats in the text, and load no weights."""
+
+
 class Speculative(Written):
-    method: Literal["eagle3", "mtp", "ngram", "draft"]
+    method: Literal["eagle3", "mtp", "ngram", "draft", "eagle", "dflash", "dspark", "medusa", "pard", "suffix", "uno"]
     """How tokens are proposed."""
     tokens: Annotated[int, Field(ge=1, le=32)] = 3
     """Tokens proposed per step."""
     draft_model: DraftModel | None = None
-    """The proposing model, for `eagle3` and `draft`."""
+    """The proposing model. `mtp` and `dspark` need one only if the model's own checkpoint lacks their layers."""
+    pool: Literal["decode"] | None = None
+    """Only this pool speculates. Default: every pool."""
 
     rules = (
         Rule(
-            "has(self.draftModel) == (self.method in ['eagle3', 'draft'])",
-            lambda s: (s.draft_model is not None) == (s.method in ("eagle3", "draft")),
-            "eagle3 and draft need a draftModel; mtp and ngram take none",
+            f"!(self.method in (has(self.draftModel) ? {DRAFTLESS} : {_NEED_A_DRAFT}))",
+            lambda s: s.method not in (DRAFTLESS if s.draft_model else _NEED_A_DRAFT),
+            "ngram and suffix take no draftModel, mtp and dspark may have one, and the other methods need one",
             "draftModel",
         ),
     )
@@ -88,6 +95,17 @@ class StructuredOutputs(Written):
 class LoopGuard(Written):
     max_repeated_tokens: Annotated[int, Field(ge=32, le=16384)] = 256
     """How many tokens in a row may only repeat those just before. Rules and tables get four times as many."""
+
+
+class Yarn(Written):
+    factor: Annotated[float, Field(ge=1, le=1024)]
+    """How many times longer the context becomes."""
+    original_context_length: Annotated[int, Field(ge=16, le=100_000_000)]
+    """The length that the model was trained on. Its model card has both."""
+
+    @property
+    def context(self) -> int:
+        return int(self.factor * self.original_context_length)
 
 
 class Model(Written):
@@ -109,6 +127,8 @@ class Model(Written):
     """Lets the engine run the Python code in the model's repository."""
     max_context_length: Annotated[int, Field(ge=16, le=100_000_000)] | None = None
     """The longest prompt plus reply, in tokens. Default: the model's own."""
+    yarn: Yarn | None = None
+    """Stretches the model's context with YaRN. Answers to short prompts change too."""
     quantization: Word | None = None
     """Such as `fp8`. Default: what the checkpoint declares."""
     tool_call_parser: Word | None = None

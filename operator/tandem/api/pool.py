@@ -5,9 +5,10 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from tandem.api.base import Rule, Written
-from tandem.api.fields import Arguments, FreeForm, Percent, ResourceName
+from tandem.api.fields import Arguments, FreeForm, ObjectName, Percent, ResourceName
 
 MAX_REPLICAS = 4096
+AllToAll = Literal["AllGather", "DeepEP", "NVLink"]
 Size = Annotated[int, Field(ge=1, le=1024)]
 
 
@@ -60,6 +61,12 @@ class Parallelism(Written):
     """Attention ranks inside one replica. A replica holds tensor x pipeline x data GPUs."""
     expert: Size | None = None
     """Ways that a MoE model's experts are split. 1: each expert is tensor-sharded."""
+    all_to_all: AllToAll | None = None
+    """How tokens reach their experts. Default: DeepEP where published recipes use it, else the engine's choice."""
+    expert_balancing: bool = False
+    """Keeps copies of busy experts, and moves them between GPUs as the load changes (EPLB)."""
+    decode_context: Size | None = None
+    """GPUs of a tensor group that split each sequence's KV cache. Only on vLLM."""
 
 
 class PoolGpu(Written):
@@ -69,6 +76,17 @@ class PoolGpu(Written):
     """GPUs in one node. Default: from the nodes."""
     resource_name: ResourceName | None = None
     """The extended resource that stands for a GPU. Default: `nvidia.com/gpu`."""
+    device_class_name: ObjectName | None = None
+    """Takes GPUs by DRA from this DeviceClass, such as `gpu.nvidia.com`."""
+
+    rules = (
+        Rule(
+            "!(has(self.resourceName) && has(self.deviceClassName))",
+            lambda gpu: not (gpu.resource_name and gpu.device_class_name),
+            "set resourceName or deviceClassName, not both",
+            "deviceClassName",
+        ),
+    )
 
 
 class Pool(Written):

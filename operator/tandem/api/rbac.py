@@ -36,12 +36,17 @@ NAMESPACED_RULES = [
     _rule("gateway.networking.k8s.io", ["httproutes"], _OWN),
     _rule("scheduling.volcano.sh", ["podgroups"], _OWN),
     _rule("scheduling.x-k8s.io", ["podgroups"], _OWN),
+    _rule("resource.k8s.io", ["resourceclaimtemplates"], _OWN),
+    _rule("resource.nvidia.com", ["computedomains"], _OWN),
     # Kubernetes lets the operator grant only what it holds itself.
     *DISCOVERY_RULES,
 ]
 """In each namespace that the operator serves."""
 
-CLUSTER_RULES = [_rule("", ["nodes"], ["list", "watch"])]
+CLUSTER_RULES = [
+    _rule("", ["nodes"], ["list", "watch"]),
+    _rule("resource.k8s.io", ["deviceclasses", "resourceslices"], ["list", "watch"]),
+]
 """Cluster-wide, also when the operator serves listed namespaces."""
 
 LEASE_RULES = [_rule("coordination.k8s.io", ["leases"], ["get", "create", "update"])]

@@ -4,10 +4,12 @@ from typing import Literal
 
 from pydantic import Field
 
+from tandem.api import keys
 from tandem.api.base import Json, Stored
+from tandem.api.pool import AllToAll
 from tandem.api.spec import EngineName
 
-Transport = Literal["RDMA", "EFA", "TCP"]
+Transport = Literal["RDMA", "EFA", "TCP", "NVLink"]
 
 
 class Layout(Stored):
@@ -35,6 +37,12 @@ class Placement(Stored):
     """A key of the GPU table, or the user's own word for a GPU that is not in it. None for a mocker without one."""
     gpus_per_node: int | None = None
     gpu_resource: str = "nvidia.com/gpu"
+    """For GPUs by DRA, `keys.DEVICE_CLASS_PREFIX` and the class."""
+
+    @property
+    def device_class(self) -> str | None:
+        _, by_dra, name = self.gpu_resource.partition(keys.DEVICE_CLASS_PREFIX)
+        return name if by_dra else None
 
     @property
     def gpus_per_pod(self) -> int:
@@ -48,6 +56,11 @@ class Fabric(Stored):
     resources: dict[str, int] = Field(default_factory=dict)
     why: str = ""
 
+    @property
+    def has_nics(self) -> bool:
+        """Whether pods use RDMA or EFA adapters. Beside NVLink they may."""
+        return bool(self.resources) if self.transport == "NVLink" else self.transport != "TCP"
+
 
 class Resolved(Stored):
     """Everything that was looked up or chosen rather than written."""
@@ -59,6 +72,8 @@ class Resolved(Stored):
     fabric: Fabric | None = None
     """None where nothing crosses between pods."""
     pools: dict[str, Placement]
+    all_to_all: dict[str, AllToAll] = Field(default_factory=dict)
+    """By role. A pool that is missing leaves it to the engine."""
 
 
 class Revision(Stored):

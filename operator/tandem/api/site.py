@@ -9,6 +9,8 @@ from tandem.api.units import amount
 
 DYNAMO_VERSION = "1.6.1"
 PUBLIC_HUB = "https://huggingface.co"
+IMAGE_USER = 1000
+"""Dynamo's images give their user by name, which the kubelet cannot check against `runAsNonRoot`."""
 DEAD_NODE_TAINTS = ("node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready")
 _DYNAMO = "nvcr.io/nvidia/ai-dynamo"
 DEFAULT_IMAGES = {
@@ -29,6 +31,8 @@ class Site:
     hub_ca: str = ""
     """Extra certificates to trust for the hub, as PEM."""
     operator_namespace: str = "tandem-system"
+    assigned_user_ids: bool = False
+    """The cluster gives each namespace its own user and group ids, and refuses others, as OpenShift does."""
 
     def engine_image(self, engine: str, *, efa: bool) -> str:
         """Only NVIDIA's `-efa` builds hold AWS's libraries. The administrator's own image is used as it is."""
@@ -41,7 +45,7 @@ class Node:
     name: str
     labels: Mapping[str, str] = field(default_factory=dict)
     allocatable: Mapping[str, int] = field(default_factory=dict)
-    """Extended resources only: GPUs and NICs."""
+    """Extended resources only: GPUs and NICs. Devices by DRA count under their classes."""
     taints: tuple[Json, ...] = ()
     compute: Mapping[str, float] = field(default_factory=dict)
     """Allocatable `cpu` and `memory`."""

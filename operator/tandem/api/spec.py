@@ -6,12 +6,12 @@ from pydantic import Field
 
 from tandem.api.base import Rule, Written
 from tandem.api.fidelity import Fidelity
-from tandem.api.fields import PRUNED, QUALIFIED_NAME, Arguments, FreeForm, Image, OptionalName, Word
+from tandem.api.fields import PRUNED, QUALIFIED_NAME, Arguments, FreeForm, Image, OptionalName, PoolName, Word
 from tandem.api.keys import DECODE, PREFILL
-from tandem.api.model import Model
+from tandem.api.model import Model, Speculative
 from tandem.api.pool import Pool, PoolGpu
 from tandem.api.router import Router
-from tandem.api.units import Duration, Quantity, seconds
+from tandem.api.units import Duration, Quantity, seconds, size_bytes
 from tandem.api.workload import Traffic
 
 EngineName = Literal["vllm", "sglang", "trtllm", "mocker"]
@@ -50,6 +50,8 @@ class Workers(Written):
 class Offload(Written):
     cpu_memory: Quantity
     """Host memory per pod for KV blocks that leave the GPU. It is added to the pod's memory request."""
+    pool: PoolName | None = None
+    """Only this pool offloads. Default: every pool."""
 
 
 class KvCache(Written):
@@ -62,8 +64,8 @@ class KvCache(Written):
 
 
 class KvTransfer(Written):
-    transport: Literal["Auto", "RDMA", "EFA", "TCP"] = "Auto"
-    """`Auto` reads the nodes. `RDMA` and `EFA` never fall back to TCP."""
+    transport: Literal["Auto", "RDMA", "EFA", "TCP", "NVLink"] = "Auto"
+    """`Auto` reads the nodes. `RDMA` and `EFA` never fall back to TCP. `NVLink` is for GB200 and GB300 racks."""
     resources: Annotated[dict[str, Annotated[int, Field(ge=1, le=1024)]], Field(max_length=8), PRUNED] | None = None
     """NIC resources per pod, such as `rdma/ib: 1`. May be empty where NICs come by `podTemplate`."""
     devices: Annotated[
@@ -187,6 +189,17 @@ class Spec(Written):
     def gpu_of(self, role: str) -> PoolGpu:
         """The pool's GPU settings over those of the whole deployment."""
         own = self.pools[role].gpu
-        return PoolGpu.model_construct(
-            **{name: getattr(own, name) or getattr(self.gpu, name) for name in PoolGpu.model_fields}
-        )
+        merged = {name: getattr(own, name) or getattr(self.gpu, name) for name in PoolGpu.model_fields}
+        if own.resource_name or own.device_class_name:
+            merged |= {"resource_name": own.resource_name, "device_class_name": own.device_class_name}
+        return PoolGpu.model_construct(**merged)
+
+    def speculation_of(self, role: str) -> Speculative | None:
+        speculative = self.model.speculative
+        return speculative if speculative and speculative.pool in (None, role) else None
+
+    def offload_of(self, role: str) -> int:
+        """Bytes for each pod. Without a prefill pool, the decode pool is both."""
+        offload = self.kv_cache.offload
+        applies = offload and (offload.pool in (None, role) or not self.disaggregated)
+        return size_bytes(offload.cpu_memory) if offload and applies else 0

@@ -9,6 +9,7 @@ from tandem.api.spec import Spec
 from tandem.sizing import catalog, workload
 from tandem.sizing.facts import ModelFacts
 from tandem.sizing.gpus import GPUS
+from tandem.sizing.search import in_rack
 from tandem.sizing.speed import Replica
 
 Prior = tuple[float, ...]
@@ -35,7 +36,8 @@ def empty_itl(spec: Spec, facts: ModelFacts | None, pools: Mapping[str, Placemen
     gpu = GPUS.get(placed.gpu_type or "")
     if not (facts and gpu) or spec.engine.name == "mocker" or spec.model.speculative:
         return ()
-    replica = Replica(spec.engine.name, workload.of(spec, facts), placed.layout, gpu, placed.gpus_per_pod, gpu.network)
+    work = workload.of(spec, facts)
+    replica = Replica(spec.engine.name, work, placed.layout, gpu, placed.gpus_per_pod, gpu.network, in_rack(spec))
     batches = [max(2**doublings / placed.layout.data, 1) for doublings in range(_DOUBLINGS)]
     fixed = [max(2 * replica.pass_seconds(batch) - replica.pass_seconds(2 * batch), 0) for batch in batches]
     return tuple(_UNMODELLED * each for each in accumulate(fixed, max))

@@ -9,12 +9,14 @@ import click
 from tandem.api import keys
 from tandem.api.base import Json
 from tandem.api.crd import definitions
+from tandem.api.devices import DeviceClass, Slice, with_devices
 from tandem.api.fields import SUBDOMAIN
-from tandem.api.site import Site
+from tandem.api.site import Node, Site
 from tandem.cli import doctor_checks, kube
 from tandem.cli.doctor_checks import Finding
 from tandem.cli.errors import InputError
 from tandem.cli.terminal import plain, show, table
+from tandem.kube import kinds
 
 _COLOURS = {"ok": "green", "warn": "yellow", "skip": "dim", "fail": "bold red"}
 
@@ -58,7 +60,7 @@ def _examine(cluster: kube.Kube, chosen: str | None) -> Iterator[Finding]:
     leases = leases and [lease for lease in leases if lease["metadata"]["name"] == keys.MANAGER]
     yield doctor_checks.operator(pods, leases, namespace, cluster.now())
 
-    nodes = cluster.items("/api/v1/nodes")
+    nodes = _nodes(cluster)
     yield from doctor_checks.gpu(nodes)
     yield doctor_checks.rdma(nodes)
     settings = doctor_checks.flags(pods)
@@ -67,6 +69,18 @@ def _examine(cluster: kube.Kube, chosen: str | None) -> Iterator[Finding]:
         cluster, selector, settings.get("--dcgm-namespace") or doctor_checks.DCGM_NAMESPACE, everywhere=True
     )
     yield doctor_checks.dcgm(nodes, exporters, settings)
+
+
+def _nodes(cluster: kube.Kube) -> list[Json] | None:
+    """With their devices by DRA among what they offer."""
+    bodies = cluster.items(kinds.NODE.path())
+    classes, slices = (cluster.items(kind.path()) or () for kind in (kinds.DEVICE_CLASS, kinds.RESOURCE_SLICE))
+    counted = with_devices(
+        map(Node.of, bodies or ()), map(DeviceClass.of, classes), filter(None, map(Slice.of, slices))
+    )
+    for body, node in zip(bodies or (), counted, strict=True):
+        body.setdefault("status", {}).setdefault("allocatable", {}).update(node.allocatable)
+    return bodies
 
 
 def _crds(cluster: kube.Kube) -> Iterator[Finding]:

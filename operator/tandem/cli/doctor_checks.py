@@ -17,6 +17,7 @@ from tandem.sizing import gpus
 DCGM_NAMESPACE = "gpu-operator"
 DCGM_SELECTOR = "app=nvidia-dcgm-exporter"
 _GPU = "nvidia.com/gpu"
+_GPU_CLASSES = (f"{keys.DEVICE_CLASS_PREFIX}gpu.", f"{keys.DEVICE_CLASS_PREFIX}mig.")
 _INSTALL = "install the chart, or run `tandem crds | kubectl apply -f -`"
 _BUSY_TIME = "the autoscaler uses the engines' busy time in place of GPU utilization"
 
@@ -107,8 +108,16 @@ def _gpu_resources(node: Node) -> dict[str, int]:
     return {
         name: count
         for name, count in node.allocatable.items()
-        if count and (name.endswith(("/gpu", "/gpu.shared")) or name.startswith("nvidia.com/mig-"))
+        if count and (name.endswith(("/gpu", "/gpu.shared")) or name.startswith(("nvidia.com/mig-", *_GPU_CLASSES)))
     }
+
+
+def _shown(resource: str) -> str:
+    return resource.replace(keys.DEVICE_CLASS_PREFIX, "DeviceClass ")
+
+
+def _tolerated(node: Node) -> set[str]:
+    return {_GPU if name.startswith(_GPU_CLASSES) else name for name in _gpu_resources(node)}
 
 
 def _gpu_nodes(bodies: Sequence[Json]) -> list[Node]:
@@ -131,7 +140,7 @@ def gpu(bodies: Sequence[Json] | None) -> Iterator[Finding]:
 
     nodes = _gpu_nodes(bodies)
     kinds = Counter(
-        f"{count} {gpus.node_type(node.labels) or 'unlabelled'} ({name})"
+        f"{count} {gpus.node_type(node.labels) or 'unlabelled'} ({_shown(name)})"
         for node in nodes
         for name, count in _gpu_resources(node).items()
     )
@@ -154,9 +163,9 @@ def gpu(bodies: Sequence[Json] | None) -> Iterator[Finding]:
         "install GPU Feature Discovery, or set spec.gpu.type",
     )
     yield from warn(
-        {name for node in nodes for name in _gpu_resources(node) if _GPU not in _gpu_resources(node)},
+        {_shown(name) for node in nodes for name in _gpu_resources(node) if _GPU not in _gpu_resources(node)},
         f"offered under another name than {_GPU}",
-        "set spec.gpu.resourceName to use them",
+        "set spec.gpu.resourceName, or deviceClassName for a DeviceClass, to use them",
     )
     usable = _gpu_nodes([body for body in bodies if _takes_pods(body)])
     yield from warn(
@@ -169,7 +178,7 @@ def gpu(bodies: Sequence[Json] | None) -> Iterator[Finding]:
             taint["key"]
             for node in usable
             for taint in node.taints
-            if taint["effect"] != "PreferNoSchedule" and taint["key"] not in _gpu_resources(node)
+            if taint["effect"] != "PreferNoSchedule" and taint["key"] not in _tolerated(node)
         },
         "taints that workers do not tolerate",
         "add tolerations to spec.workers.podTemplate",

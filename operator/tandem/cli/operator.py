@@ -132,6 +132,9 @@ def _seconds(flag: str, default: float, description: str) -> Callable[[_Function
     callback=_certificates,
     help="Extra certificates to trust for the model hub.",
 )
+@click.option(
+    "--assigned-user-ids", is_flag=True, help="Leave pods' user and group ids to the cluster, as on OpenShift."
+)
 @click.option("--dcgm-namespace", default=_DEFAULT.dcgm_namespace, help='Where dcgm-exporter runs; "" turns it off.')
 @click.option("--dcgm-selector", default=_DEFAULT.dcgm_selector, help="Selects dcgm-exporter's pods.")
 @click.option("--dcgm-port", type=click.IntRange(1, 65535), default=_DEFAULT.dcgm_port, help="Their metrics port.")
@@ -144,7 +147,7 @@ def command(log_format: str, log_level: str, **flags: Any) -> None:
     from tandem.controller import health, logs, reconcile, runtime
     from tandem.kube import client
 
-    names = ("images", "hub_endpoint", "hub_proxy", "hub_ca", "operator_namespace")
+    names = ("images", "hub_endpoint", "hub_proxy", "hub_ca", "operator_namespace", "assigned_user_ids")
     site = Site(**{name: flags.pop(name) for name in names})
     logs.configure(log_format, log_level)
     try:

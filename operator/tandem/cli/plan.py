@@ -46,7 +46,7 @@ def command(filename: str, model_config: str | None, output: str) -> None:
 def report(deployment: InferenceDeployment, config: Json | None) -> Json:
     spec = deployment.spec
     revision = freeze(deployment, Lookups(config=config), Site(), None)
-    router.build_deployment(deployment.metadata, spec, revision.resolved.router_image, 0)  # For its refusals.
+    router.build_deployment(deployment.metadata, spec, Site(), revision.resolved.router_image, 0)  # For its refusals.
     facts = catalog.restore(revision.facts)
     planned = size(spec, facts, None)
     found: Json = {

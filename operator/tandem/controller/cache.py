@@ -8,6 +8,7 @@ import orjson
 
 from tandem.api import keys
 from tandem.api.base import Json
+from tandem.api.devices import DeviceClass, Slice, with_devices
 from tandem.api.site import Node
 from tandem.controller import drift
 from tandem.controller.store import Store
@@ -42,6 +43,8 @@ class Cache:
         self._queue = queue
         self.deployments: Store[Json] = Store(_trimmed, self._deployment_changed)
         self._nodes: Store[Node] = Store(lambda body, _: Node.of(body), self._node_changed)
+        self._classes: Store[DeviceClass] = Store(lambda body, _: DeviceClass.of(body), self._node_changed)
+        self._slices: Store[Slice] = Store(lambda body, _: Slice.of(body), self._node_changed)
         self._node_list: tuple[Node, ...] | None = None
         self._children: dict[Key, dict[tuple[Kind, str], Entry]] = {}
         self.just_created: set[Key] = set()
@@ -52,6 +55,8 @@ class Cache:
         self.stores: dict[Kind, Store[Any]] = {
             kinds.DEPLOYMENT: self.deployments,
             kinds.NODE: self._nodes,
+            kinds.DEVICE_CLASS: self._classes,
+            kinds.RESOURCE_SLICE: self._slices,
             **self.child_stores,
         }
 
@@ -65,7 +70,8 @@ class Cache:
 
     def nodes(self) -> tuple[Node, ...]:
         if self._node_list is None:
-            self._node_list = tuple(node for _, node in sorted(self._nodes.items.items()))
+            nodes = (node for _, node in sorted(self._nodes.items.items()))
+            self._node_list = tuple(with_devices(nodes, self._classes.items.values(), self._slices.items.values()))
         return self._node_list
 
     def enqueue_all(self) -> None:
@@ -88,7 +94,7 @@ class Cache:
         else:
             self._queue.add(key, Priority.CHANGE)
 
-    def _node_changed(self, _: Key, old: Node | None, new: Node | None) -> None:
+    def _node_changed(self, _: Key, old: object, new: object) -> None:
         if old != new:
             self._node_list = None
             self.enqueue_all()

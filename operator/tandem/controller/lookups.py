@@ -14,7 +14,7 @@ from tandem.api.site import Site
 from tandem.controller.cluster import ApiError, Cluster
 from tandem.controller.fidelity import read_prompts
 from tandem.hub import Hub, HubError
-from tandem.manifests import router, weights, workloads
+from tandem.manifests import devices, router, weights, workloads
 from tandem.plan.children import missing_gang
 from tandem.revision import freeze
 from tandem.revision.freeze import Lookups
@@ -130,8 +130,11 @@ class RevisionResolver:
         """A podTemplate has no schema in the CRD, so the API server is asked what it makes of the merged pod."""
         owner, spec = deployment.metadata, deployment.spec
         # Workers that no router can reach would only hold GPUs.
-        routers = router.build_deployment(owner, spec, revision.resolved.router_image, 0)
+        routers = router.build_deployment(owner, spec, self._site, revision.resolved.router_image, 0)
         await self._dry_run(routers, ["spec.router.podTemplate"] if spec.router.pod_template else [])
+        for child in devices.build_all(owner, [revision]):
+            if not self._cluster.serves(child["apiVersion"], child["kind"]):
+                raise devices.missing(child)
         for role, pool in spec.pools.items():
             if revision.resolved.pools[role].nodes == 1:
                 workload = workloads.build_deployment(owner, revision, role, 0)

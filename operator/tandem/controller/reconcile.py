@@ -27,7 +27,7 @@ from tandem.controller.workqueue import Result
 from tandem.dataplane import http
 from tandem.dataplane.dcgm import GpuSource
 from tandem.manifests import records
-from tandem.plan import children, events, requeue
+from tandem.plan import children, events, racks, requeue
 from tandem.plan.observed import StoredRevision, summarise
 from tandem.plan.reconcile_plan import ReconcilePlan, plan
 from tandem.plan.snapshot import Snapshot
@@ -198,6 +198,8 @@ class Reconciler:
             return []
         for name in children.pods_to_reclaim(snapshot, decisions):
             await self._cluster.patch("v1", "Pod", key[0], name, _FIRST_TO_GO)
+        for name, rack in racks.unlabelled(snapshot).items():
+            await self._cluster.patch("v1", "Pod", key[0], name, {"metadata": {"labels": {keys.RACK_LABEL: rack}}})
         rejected = await self._cluster.sync(key, wanted.objects, keep=wanted.keep)
         for name, status in children.scale_statuses(snapshot, decisions):
             await self._cluster.patch(keys.API_VERSION, keys.SCALE_KIND, key[0], name, {"status": status}, "status")

@@ -116,7 +116,7 @@ class Watches:
         self._outage_at = 0.0
         self._informers: list[Informer] = []
         for kind, store in cache.stores.items():
-            for namespace in ("",) if kind == kinds.NODE else options.namespaces or ("",):
+            for namespace in ("",) if kind in kinds.CLUSTER_WIDE else options.namespaces or ("",):
                 make = KopfInformer if kind == kinds.DEPLOYMENT else Informer
                 informer = make(api, store, kind, namespace, options.watch_timeout, self._review)
                 if isinstance(informer, KopfInformer):

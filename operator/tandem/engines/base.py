@@ -5,17 +5,25 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
+from tandem.api.base import Json
+from tandem.api.model import Speculative
+from tandem.api.pool import AllToAll, Parallelism
 from tandem.api.problems import Problem, Refusal
 from tandem.api.revision import Fabric, Placement
 from tandem.api.roles import ROLES
 from tandem.api.site import DYNAMO_VERSION
 from tandem.api.spec import Spec
-from tandem.api.units import size_bytes
 from tandem.sizing import precision
 from tandem.sizing.facts import ModelFacts
+from tandem.sizing.layout_warnings import OWN_IMAGE
 
-POD_IP = "$(DYN_SYSTEM_HOST)"
-"""As an environment value: the pod's own address."""
+
+class Reference(str):
+    """Text that the kubelet is meant to expand. A user's equal text is not."""
+
+
+POD_IP = Reference("$(DYN_SYSTEM_HOST)")
+"""As the value of a flag or a variable: the pod's own address."""
 LEADER = "{leader}"
 """In a rank's own arguments: the address of rank 0, which the launcher fills in."""
 RENDEZVOUS_PORT = 29500
@@ -34,6 +42,19 @@ class Worker:
     facts: ModelFacts | None
     model_path: str
     draft_path: str | None = None
+    all_to_all: AllToAll | None = None
+
+    @property
+    def parallelism(self) -> Parallelism:
+        return self.spec.pools[self.role].parallelism
+
+    @property
+    def speculative(self) -> Speculative | None:
+        return self.spec.speculation_of(self.role)
+
+    @property
+    def in_rack(self) -> bool:
+        return self.fabric is not None and self.fabric.transport == "NVLink"
 
     @property
     def reads_prompts(self) -> bool:
@@ -62,7 +83,7 @@ class Worker:
     @property
     def offload(self) -> int:
         """Bytes of host memory that the spec gives each pod for KV blocks."""
-        return size_bytes(self.spec.kv_cache.offload.cpu_memory) if self.spec.kv_cache.offload else 0
+        return self.spec.offload_of(self.role)
 
     @property
     def requantization(self) -> str | None:
@@ -118,6 +139,13 @@ class Report:
     def warn(self, path: str, message: str) -> None:
         self.warnings.append(str(Problem(path, message)))
 
+    def unsupported(self, spec: Spec, path: str, cause: str, remedy: str) -> None:
+        """What only the pinned version of the engine is known to lack."""
+        if spec.engine.image:
+            self.warn(path, cause + OWN_IMAGE)
+        else:
+            self.refuse(path, f"{cause}; {remedy}")
+
     def one_of(self, spec: Spec, path: str, value: str | None, known: Collection[str]) -> None:
         if value is None or value in known:
             return
@@ -146,6 +174,8 @@ class Engine:
     env: Callable[[Worker], Mapping[str, str]] = lambda _: {}
     offload: Callable[[Worker], int] = lambda worker: worker.offload
     """The host memory that a pod of this pool really spends on KV blocks."""
+    host_memory: Callable[[Worker], int] = lambda _: 0
+    """What it needs for other things, beyond the usual."""
     aliases: Mapping[str, str] = field(default_factory=dict)
     """Other names of flags. One that names itself is a flag that only `check` looks for."""
     json_flags: Mapping[str, str] = field(default_factory=dict)
@@ -155,6 +185,8 @@ class Engine:
 PARALLELISM = "spec.{role}.parallelism"
 MODE = "spec.prefill"
 BATCH_TOKENS = "spec.{role}.maxBatchTokens"
+YARN = "spec.model.yarn"
+BLIND = "there are no KV events, so KV routing is blind"
 NO_FILES = "extraArgs, which Tandem can check against the spec"
 # An empty remedy: no field changes this.
 DYNAMO_FIXED = {
@@ -175,6 +207,23 @@ def parser_settings(spec: Spec) -> list[Setting]:
     ]
 
 
+def yarn_overrides(spec: Spec) -> Json | None:
+    """Keys of config.json."""
+    if not (yarn := spec.model.yarn):
+        return None
+    scaling = {
+        "rope_type": "yarn",
+        "factor": yarn.factor,
+        "original_max_position_embeddings": yarn.original_context_length,
+    }
+    return {"rope_scaling": scaling, "max_position_embeddings": yarn.context}
+
+
+def check_yarn(worker: Worker, report: Report) -> None:
+    if worker.spec.model.yarn and worker.facts and worker.facts.encoder_parameters:
+        report.refuse(YARN, "a vision model keeps its RoPE settings under text_config; override them in extraArgs")
+
+
 def check_stored(worker: Worker, wanted: str | None, read_only: str, report: Report) -> None:
     """`read_only` matches the formats that the engine can read from a checkpoint, but cannot make while it loads."""
     stored = worker.stored_formats
@@ -186,7 +235,9 @@ def check_stored(worker: Worker, wanted: str | None, read_only: str, report: Rep
         report.warn("spec.model.quantization", f"{message}, and this checkpoint declares no quantization; {remedy}")
     elif precision.named(wanted) not in stored:
         held = " and ".join(sorted(stored - {"bf16"}))
-        report.refuse("spec.model.quantization", f"{message}, and this checkpoint is in {held}; {remedy}")
+        report.unsupported(
+            worker.spec, "spec.model.quantization", f"{message}, and this checkpoint is in {held}", remedy
+        )
 
 
 def refuse_loop_guard(worker: Worker, report: Report) -> None:
@@ -195,10 +246,17 @@ def refuse_loop_guard(worker: Worker, report: Report) -> None:
         report.refuse("spec.model.loopGuard", message)
 
 
+def check_method(worker: Worker, methods: Collection[str], report: Report) -> None:
+    if worker.speculative and (method := worker.speculative.method) not in methods:
+        message = f"{worker.spec.engine.name} has no {method} speculation; use one of {', '.join(sorted(methods))}"
+        report.refuse("spec.model.speculative.method", message)
+
+
 def check_mtp(worker: Worker, report: Report) -> None:
     """MiniMax M2's config.json declares MTP layers, but vLLM and SGLang have no class for them."""
-    spec, speculative = worker.spec, worker.spec.model.speculative
-    if speculative and speculative.method == "mtp" and worker.facts and worker.facts.family == "minimax_m2":
+    spec, speculative = worker.spec, worker.speculative
+    own_layers = speculative and speculative.method == "mtp" and not speculative.draft_model
+    if own_layers and worker.facts and worker.facts.family == "minimax_m2":
         message = f"{spec.engine.name} cannot run this model's multi-token prediction layers; use ngram or eagle3"
         # Only vLLM is known to stop, and another image may have the class.
         certain = spec.engine.name == "vllm" and not spec.engine.image

@@ -2,6 +2,7 @@
 
 from math import inf
 
+from tandem.engines import experts
 from tandem.engines.base import Worker
 from tandem.sizing import gpus, memory, workload
 from tandem.sizing.gpus import GIB, Gpu
@@ -26,16 +27,21 @@ def vllm(worker: Worker) -> int | None:
     fitting = int(memory.on_gpu(work, layout, gpu).kv / memory.state_bytes(work, layout))
     own = 1024 if gpu.memory >= 70 * GIB and "a100" not in (worker.placement.gpu_type or "") else 256
     # It lowers its own limit to the token budget, but refuses a given one that is above it.
-    budget = str(worker.batch_tokens or workload.flag(worker.spec, worker.role, "--max-num-batched-tokens"))
-    return fitting if 0 < fitting < min(own, int(budget) if budget.isdecimal() else own) else None
+    return fitting if 0 < fitting < min(own, vllm_step(worker) or own) else None
+
+
+def vllm_step(worker: Worker) -> int | None:
+    """The tokens in one step. None: vLLM's usual thousands."""
+    own = experts.LOW_LATENCY_TOKENS if experts.low_latency(worker) else None
+    return worker.batch_tokens or _number(worker, "--max-num-batched-tokens") or own
 
 
 def sglang(worker: Worker) -> int | None:
-    """With speculation, SGLang shares 48 requests among all data ranks. None: there is no speculation."""
-    spec, layout = worker.spec, worker.placement.layout
-    if not spec.model.speculative:
-        return None
-    step = spec.model.speculative.tokens + 1
+    """With speculation, SGLang shares 48 requests among all data ranks. It never fits its limit to DeepEP's buffers."""
+    spec, layout, step = worker.spec, worker.placement.layout, _tokens_a_request(worker)
+    sendable = experts.LOW_LATENCY_TOKENS // step if experts.low_latency(worker) else None
+    if not worker.speculative:
+        return sendable and sendable * layout.data
     work, gpu = _sized(worker)
     each = _SGLANG_SPECULATING
     if work and gpu:
@@ -45,13 +51,45 @@ def sglang(worker: Worker) -> int | None:
         each = min(_MOST_SPECULATING, int(memory.on_gpu(work, layout, gpu).kv / max(1, sequence)))
     if workload.mentions(spec, "moe.a2a"):
         each = min(each, _ALL_TO_ALL_TOKENS // step)
+    if sendable:
+        return max(1, min(each, sendable)) * layout.data
     return max(_SGLANG_SPECULATING, max(1, each) * layout.data)
+
+
+def sglang_step(worker: Worker) -> int:
+    """The tokens that a GPU may send to experts in one decode step."""
+    requests = _number(worker, "--max-running-requests") or sglang(worker) or 0
+    layout = worker.placement.layout
+    return max(experts.LOW_LATENCY_TOKENS, -(-requests // layout.data * _tokens_a_request(worker) // layout.tensor))
+
+
+def decode_step(worker: Worker) -> int:
+    return sglang_step(worker) if worker.spec.engine.name == "sglang" else vllm_step(worker) or 0
+
+
+def sglang_prompt_step(worker: Worker) -> int:
+    """The tokens of prompts that a data rank takes in one step."""
+    data = worker.placement.layout.data
+    return worker.batch_tokens or (_number(worker, "--chunked-prefill-size") or _own_chunk(worker)) // data
+
+
+def _tokens_a_request(worker: Worker) -> int:
+    return worker.speculative.tokens + 1 if worker.speculative else 1
+
+
+def _number(worker: Worker, flag: str) -> int | None:
+    value = workload.flag(worker.spec, worker.role, flag)
+    return int(value) if value.isdecimal() and len(value) < 10 else None
+
+
+def _own_chunk(worker: Worker) -> int:
+    gpu = gpus.GPUS.get(worker.placement.gpu_type or "")
+    return next(tokens for below, tokens in _SGLANG_CHUNKS if (gpu.memory_gib if gpu else 80) < below)
 
 
 def sglang_chunk(worker: Worker, page: int) -> int | None:
     """SGLang shares its prefill chunk among data ranks, and stops unless each gets whole pages. None: each does."""
-    data, gpu = worker.placement.layout.data, gpus.GPUS.get(worker.placement.gpu_type or "")
-    own = next(tokens for below, tokens in _SGLANG_CHUNKS if (gpu.memory_gib if gpu else 80) < below)
+    data, own = worker.placement.layout.data, _own_chunk(worker)
     whole = data == 1 or not worker.reads_prompts or (data.bit_count() == 1 and own // data >= page)
     if whole and not worker.batch_tokens:
         return None

@@ -14,6 +14,7 @@ from tandem.engines import transport
 from tandem.engines.base import Report
 from tandem.engines.flags import CommandLine
 from tandem.sizing import gpus
+from tandem.sizing.hardware import DEFAULT_RESOURCE
 
 _OWN_ADDRESS = (
     *("VLLM_NIXL_SIDE_CHANNEL_HOST", "VLLM_HOST_IP", "SGLANG_HOST_IP"),
@@ -28,6 +29,7 @@ _FROM_FIELD = {
         ("FI_PROVIDER", "SGLANG_DISAGGREGATION_NIXL_BACKEND", "TRTLLM_NIXL_KVCACHE_BACKEND"), "kvTransfer.transport"
     ),
     **dict.fromkeys(("UCX_NET_DEVICES", "FI_EFA_IFACE"), "kvTransfer.devices"),
+    "TRTLLM_FORCE_COMM_METHOD": "{role}.parallelism.allToAll",
     "HF_TOKEN": "model.tokenSecretRef",
 }
 _SHARED_ENV = ("VLLM_ATTENTION_BACKEND", "VLLM_SSM_CONV_STATE_LAYOUT")
@@ -127,6 +129,8 @@ def _check_resources(line: CommandLine, old: Json, new: Json, path: str, report:
     worker = line.worker
     typed = dict.fromkeys(worker.fabric.resources if worker.fabric else (), "spec.kvTransfer.resources")
     typed[worker.placement.gpu_resource] = f"spec.{worker.role}.parallelism, which sets the number of GPUs"
+    if worker.placement.device_class:
+        typed[DEFAULT_RESOURCE] = "the claim that brings the GPUs"
     for side in ("requests", "limits"):
         was, now = (container.get("resources", {}).get(side, {}) for container in (old, new))
         for name, source in typed.items():
@@ -154,7 +158,7 @@ def _env_objection(line: CommandLine, name: str, ours: bool, item: Json) -> str 
             "lets RDMA fall back to TCP unnoticed; list transports without tcp, or set spec.kvTransfer.transport: TCP"
         )
     if ours and name in _FROM_FIELD:
-        return f"contradicts spec.{_FROM_FIELD[name]}; remove one of the two"
+        return f"contradicts spec.{_FROM_FIELD[name].format(role=line.worker.role)}; remove one of the two"
     if _DISCOVERY.fullmatch(name):
         return "is how Tandem and the router find this worker; remove it"
     # Dynamo reads most of its flags from the environment too.

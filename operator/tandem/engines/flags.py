@@ -202,4 +202,6 @@ def _put(objects: Json, name: str, value: object) -> None:
 
 
 def _text(value: object) -> str:
+    if isinstance(value, str):
+        return value
     return json.dumps(value, separators=(",", ":")) if isinstance(value, dict) else str(value)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tandem.engines import base, batch, parsers
+from tandem.engines import base, batch, experts, parsers
 from tandem.engines.base import LEADER, PARALLELISM, RENDEZVOUS_PORT, Engine, Ranks, Report, Setting, Worker, words
 from tandem.sizing import rules
 
@@ -13,7 +13,10 @@ QUANTIZATIONS = words(
     nvfp4_online petit_nvfp4 quark quark_int4fp8_moe quark_mxfp4 unquant w4afp8 w8a8_fp8 w8a8_int8"""
 )
 GRAMMARS = words("llguidance none outlines xgrammar")
-_ALGORITHMS = {"eagle3": "EAGLE3", "mtp": "EAGLE", "ngram": "NGRAM", "draft": "STANDALONE"}
+_ALGORITHMS = {name: name.upper() for name in words("eagle eagle3 ngram dflash dspark uno")}
+_ALGORITHMS |= {"mtp": "EAGLE", "draft": "STANDALONE"}
+_IN_ONE_PASS = words("dflash dspark uno")
+_ALL_TO_ALL = {"AllGather": "none", "DeepEP": "deepep", "NVLink": "flashinfer"}
 _GB = 10**9
 
 
@@ -47,17 +50,17 @@ def _settings(worker: Worker) -> list[Setting]:
         base.mode(worker),
         Setting("--disaggregation-transfer-backend", spec.disaggregated and "nixl", "spec.kvTransfer"),
         Setting("--disaggregation-bootstrap-port", spec.disaggregated and 12345),
-        Setting("--host", spec.disaggregated and "0.0.0.0"),
+        Setting("--host", spec.disaggregated and base.POD_IP),
         # Its tensor size counts the GPUs of all data ranks.
         Setting("--tp-size", layout.tensor * layout.data),
         Setting("--pp-size", layout.pipeline > 1 and layout.pipeline),
         Setting("--dp-size", layout.data > 1 and layout.data),
         Setting("--enable-dp-attention", layout.data > 1),
         Setting("--ep-size", layout.expert > 1 and layout.expert),
-        Setting("--moe-dense-tp-size", rules.needs_whole_dense(worker.facts, layout) and 1),
-        Setting("--enable-dp-lm-head", rules.needs_whole_vocabulary(worker.facts, layout)),
+        *_experts(worker),
         Setting("--trust-remote-code", model.trust_remote_code, "spec.model.trustRemoteCode"),
         Setting("--context-length", model.max_context_length, "spec.model.maxContextLength"),
+        Setting("--json-model-override-args", base.yarn_overrides(spec), base.YARN),
         Setting("--quantization", _quantization(worker), "spec.model.quantization"),
         Setting("--page-size", page, "spec.kvCache.blockSize" if spec.kv_cache.block_size else ""),
         Setting("--chunked-prefill-size", chunk, base.BATCH_TOKENS if worker.batch_tokens else ""),
@@ -74,19 +77,39 @@ def _settings(worker: Worker) -> list[Setting]:
     ]
 
 
+def _experts(worker: Worker) -> list[Setting]:
+    facts, layout, backend = worker.facts, worker.placement.layout, worker.all_to_all
+    mode = "normal" if not experts.low_latency(worker) else "auto" if worker.reads_prompts else "low_latency"
+    # With tokens sent straight to their experts, cutting the other layers over all ranks would gather them again.
+    local = backend in ("DeepEP", "NVLink") and rules.like_deepseek(facts) and layout.data > 1
+    dspark = worker.speculative is not None and worker.speculative.method == "dspark" and layout.data > 1
+    return [
+        Setting("--moe-a2a-backend", backend and _ALL_TO_ALL[backend], experts.source(worker)),
+        Setting("--deepep-mode", backend == "DeepEP" and mode),
+        Setting("--moe-runner-backend", backend == "NVLink" and "flashinfer_cutlass"),
+        Setting("--enable-eplb", worker.parallelism.expert_balancing, experts.BALANCING),
+        Setting("--ep-num-redundant-experts", experts.redundant(worker)),
+        Setting("--moe-dense-tp-size", (local or rules.needs_whole_dense(facts, layout)) and 1),
+        Setting("--enable-dp-lm-head", local or dspark or rules.needs_whole_vocabulary(facts, layout)),
+    ]
+
+
 def _speculation(worker: Worker) -> list[Setting]:
-    if not (speculative := worker.spec.model.speculative):
+    if not (speculative := worker.speculative):
         return []
-    drafted = speculative.method != "ngram"
+    method, source = speculative.method, "spec.model.speculative"
+    drafted = method != "ngram"
     values = {
-        "algorithm": _ALGORITHMS[speculative.method],
-        "draft-model-path": worker.draft_path,
-        "num-steps": drafted and speculative.tokens,
+        "algorithm": _ALGORITHMS.get(method),
+        "draft-model-path": None if method == "uno" else worker.draft_path,
+        "num-steps": drafted and (1 if method in _IN_ONE_PASS else speculative.tokens),
+        "dspark-block-size": method == "dspark" and speculative.tokens,
         # One chain of tokens, not a tree: most attention kernels cannot check a tree across pages.
         "eagle-topk" if drafted else "ngram-max-bfs-breadth": 1,
         "num-draft-tokens": speculative.tokens + 1,  # It counts the token that is verified anyway.
     }
-    return [Setting(f"--speculative-{name}", value, "spec.model.speculative") for name, value in values.items()]
+    adapter = Setting("--uno-lora-path", method == "uno" and worker.draft_path, source)
+    return [*(Setting(f"--speculative-{name}", value, source) for name, value in values.items()), adapter]
 
 
 def _ranks(worker: Worker) -> Ranks:
@@ -97,12 +120,17 @@ def _ranks(worker: Worker) -> Ranks:
 
 
 def _env(worker: Worker) -> dict[str, str]:
-    env = {"SGLANG_HOST_IP": base.POD_IP}
+    env: dict[str, str] = {"SGLANG_HOST_IP": base.POD_IP}
     if worker.spec.disaggregated:
         env["SGLANG_DISAGGREGATION_NIXL_BACKEND"] = "LIBFABRIC" if worker.efa else "UCX"
     if rules.needs_whole_shared(worker.facts, worker.placement.layout):
         env["SGLANG_SHARED_EXPERT_TP1"] = "1"
-    return env
+    if experts.low_latency(worker):
+        env["SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK"] = str(batch.sglang_step(worker))
+    if worker.all_to_all == "NVLink":
+        tokens = batch.sglang_prompt_step(worker) * worker.reads_prompts + batch.sglang_step(worker)
+        env["SGLANG_FLASHINFER_NUM_MAX_DISPATCH_TOKENS_PER_RANK"] = str(max(1024, tokens))
+    return env | (experts.deep_ep_env(worker, batch.sglang_step(worker)) if worker.all_to_all else {})
 
 
 def _check(worker: Worker, flags: Mapping[str, object], report: Report) -> None:
@@ -110,13 +138,18 @@ def _check(worker: Worker, flags: Mapping[str, object], report: Report) -> None:
     extra = f"spec.{worker.role}.extraArgs"
     report.one_of(spec, "spec.kvCache.dtype", _kv_dtype(worker), KV_DTYPES)
     report.one_of(spec, "spec.model.quantization", _quantization(worker), QUANTIZATIONS)
-    base.check_mtp(worker, report)
+    _check_speculation(worker, report)
+    base.check_yarn(worker, report)
+    experts.check(worker, report)
+    experts.check_step(worker, batch.sglang_step(worker), "lower --max-running-requests", report)
     base.refuse_loop_guard(worker, report)
     base.check_stored(worker, _quantization(worker), "awq|gptq|wna16", report)
     report.one_of(spec, "spec.model.structuredOutputs.backend", _grammar(worker), GRAMMARS)
     if (size := spec.kv_cache.block_size) and size & (size - 1) and "--chunked-prefill-size" not in flags:
-        message = "SGLang needs a size that divides its prefill chunk; use a power of two, such as 64"
-        report.refuse("spec.kvCache.blockSize", message)
+        cause = "SGLang needs a size that divides its prefill chunk"
+        report.unsupported(spec, "spec.kvCache.blockSize", cause, "use a power of two, such as 64")
+    if worker.offload and not _offload(worker) and spec.kv_cache.offload and spec.kv_cache.offload.pool:
+        report.refuse("spec.kvCache.offload.pool", "SGLang's decode workers keep no prefix cache; set prefill")
     if 0 < _offload(worker) < placement.gpus_per_pod * _GB:
         message = f"SGLang takes whole gigabytes for each GPU; give at least {placement.gpus_per_pod}G"
         report.refuse("spec.kvCache.offload.cpuMemory", message)
@@ -127,7 +160,16 @@ def _check(worker: Worker, flags: Mapping[str, object], report: Report) -> None:
     if "--disable-radix-cache" in flags and _offload(worker):
         report.refuse(extra, "--disable-radix-cache contradicts spec.kvCache.offload; remove one of the two")
     elif "--disable-radix-cache" in flags and worker.reads_prompts:
-        report.warn(extra, "without the radix cache there are no KV events, so KV routing is blind")
+        report.warn(extra, f"without the radix cache {base.BLIND}")
+
+
+def _check_speculation(worker: Worker, report: Report) -> None:
+    base.check_method(worker, _ALGORITHMS, report)
+    base.check_mtp(worker, report)
+    dspark = worker.speculative and worker.speculative.method == "dspark"
+    if dspark and worker.placement.layout.data > 1 and worker.all_to_all in ("DeepEP", "NVLink"):
+        cause = f"SGLang cannot run dspark speculation over {worker.all_to_all}"
+        report.unsupported(worker.spec, experts.ALL_TO_ALL.format(role=worker.role), cause, "use AllGather")
 
 
 _PARALLEL = "--tp-size --pp-size --dp-size --ep-size --enable-dp-attention --nnodes --node-rank --dist-init-addr"

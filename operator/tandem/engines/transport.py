@@ -8,7 +8,7 @@ from tandem.api.roles import ROLES
 from tandem.api.site import Node
 from tandem.api.spec import Spec
 from tandem.engines.base import Report, Worker
-from tandem.sizing import gpus
+from tandem.sizing import gpus, transfer
 
 EFA_RESOURCE = "vpc.amazonaws.com/efa"
 _RDMA_PREFIX = "rdma/"
@@ -37,7 +37,7 @@ def choose(
     efa = efa_resources(pools, nodes or ())
     if transport != "Auto":
         if wish.resources is None and spec.engine.name != "mocker":
-            given = {"RDMA": rdma, "EFA": efa, "TCP": {}}[transport]
+            given = {"RDMA": rdma, "EFA": efa, "TCP": {}, "NVLink": rdma}[transport]
         return Fabric(transport=transport, resources=given, why="set by kvTransfer.transport")
     if nodes is None:
         return Fabric(transport="TCP", why="assumed, as there are no nodes to read; a cluster may offer RDMA or EFA")
@@ -60,7 +60,15 @@ def advise(
     for name in sorted(fabric.resources.keys() & {"cpu", "memory", *(pool.gpu_resource for pool in pools.values())}):
         message = f"{name} is not a NIC; parallelism sets the number of GPUs, and podTemplate the CPU and memory"
         report.refuse("spec.kvTransfer.resources", message)
+    if fabric.transport == "NVLink":
+        _advise_rack(spec, pools, fabric, report)
     if spec.engine.name != "mocker":
+        if fabric.transport == "EFA" and spec.disaggregated and any(map(_leaves_room, pools.values())):
+            message = (
+                "EFA may fail to move KV between two pods on the same node, so prefill and decode prefer different"
+                " nodes; keep enough of them for that"
+            )
+            report.warn("spec.kvTransfer.transport", message)
         if fabric.transport == "TCP" and wish.transport == "Auto":
             message = f"Auto chose TCP, which is many times slower than RDMA ({fabric.why}); set it to be sure"
             if nodes is None:
@@ -75,6 +83,32 @@ def advise(
             report.warn("spec.kvTransfer.resources", message)
 
 
+def _advise_rack(spec: Spec, pools: Mapping[str, Placement], fabric: Fabric, report: Report) -> None:
+    path = "spec.kvTransfer.transport"
+    for role, placement in pools.items():
+        gpu = gpus.GPUS.get(placement.gpu_type or "")
+        if gpu and not gpu.per_rack:
+            report.refuse(path, f"NVLink does not join nodes of the {placement.gpu_type}; use RDMA, EFA or TCP")
+        elif gpu and placement.layout.gpus > gpu.per_rack:
+            message = f"a replica of {placement.layout.gpus} GPUs is larger than a rack of {gpu.per_rack}"
+            report.refuse(f"spec.{role}.parallelism", f"{message}; make it smaller, or use the transport RDMA")
+        elif _leaves_room(placement):
+            report.warn(
+                f"spec.{role}.parallelism",
+                f"with the transport NVLink a node takes one worker, so {placement.gpus_per_pod} of its"
+                f" {placement.gpus_per_node} GPUs are used; make replicas fill their nodes, or use RDMA",
+            )
+    if EFA_RESOURCE in fabric.resources:
+        report.refuse("spec.kvTransfer.resources", "with NVLink, NIXL runs on UCX, which cannot use EFA; remove it")
+    elif spec.disaggregated and not (fabric.resources or transfer.crosses_nvlink(spec.engine.name)):
+        message = "SGLang moves KV over NICs even in a rack, and with none it takes TCP; name one, such as rdma/ib: 1"
+        report.warn("spec.kvTransfer.resources", message)
+
+
+def _leaves_room(placement: Placement) -> bool:
+    return placement.gpus_per_pod < (placement.gpus_per_node or 0)
+
+
 def env(worker: Worker) -> dict[str, str]:
     if not worker.fabric:
         return {}
@@ -83,7 +117,7 @@ def env(worker: Worker) -> dict[str, str]:
         settings = {"FI_PROVIDER": "efa", "FI_EFA_USE_DEVICE_RDMA": "1", "FI_EFA_IFACE": devices}
         # Within a node libfabric would take its shared-memory path, which can crash on GPU buffers.
         settings["FI_EFA_ENABLE_SHM_TRANSFER"] = "0"
-    elif worker.fabric.transport == "TCP":
+    elif not worker.fabric.has_nics:
         settings = {"UCX_TLS": f"tcp,{_INSIDE_A_NODE}", "UCX_NET_DEVICES": devices}
         # UCX's own segments are so small that they make a transfer several times slower: see docs/design/gpu-checks.md.
         settings |= dict.fromkeys(("UCX_TCP_TX_SEG_SIZE", "UCX_TCP_RX_SEG_SIZE"), "1M")
@@ -92,6 +126,9 @@ def env(worker: Worker) -> dict[str, str]:
         settings = {"UCX_TLS": f"rc,{_INSIDE_A_NODE}", "UCX_NET_DEVICES": devices}
         if worker.placement.nodes > 1:
             settings |= {"NCCL_NET": "IB", "NCCL_IB_HCA": devices and f"={devices}"}
+    if worker.in_rack:
+        # cuda_ipc then carries the KV. UCX still needs rc or tcp for its own messages.
+        settings |= {"NCCL_MNNVL_ENABLE": "1", "NCCL_CUMEM_ENABLE": "1", "UCX_CUDA_IPC_ENABLE_MNNVL": "y"}
     return {name: value for name, value in settings.items() if value}
 
 

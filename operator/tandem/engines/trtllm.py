@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 
+from tandem.api.model import DRAFTLESS
 from tandem.api.roles import ROLES
-from tandem.engines import base
+from tandem.engines import base, experts
 from tandem.engines.base import PARALLELISM, Engine, Report, Setting, Worker, words
 
 KV_DTYPES = words("auto fp8 nvfp4")
 GRAMMARS = words("llguidance xgrammar")
-_DECODING = {"eagle3": "Eagle3", "mtp": "MTP", "ngram": "NGram", "draft": "DraftTarget"}
+_DECODING = {"eagle3": "Eagle3", "mtp": "MTP", "ngram": "NGram", "draft": "Draft_Target"}
+_DECODING |= {"dflash": "DFlash", "pard": "PARD", "suffix": "SA"}
+_BALANCER = "--trtllm.moe_config.load_balancer"
 _CACHE = "--trtllm.kv_cache_config"
 
 
@@ -45,14 +48,29 @@ def _settings(worker: Worker) -> list[Setting]:
         # Without it, a prompt longer than one step's 8,192 tokens is rejected.
         Setting("--trtllm.enable_chunked_prefill", worker.reads_prompts),
         *_speculation(worker),
+        *_balancer(worker),
     ]
 
 
+def _balancer(worker: Worker) -> list[Setting]:
+    if (copies := experts.redundant(worker)) is None or not (worker.facts and worker.facts.experts):
+        return []
+    return [
+        Setting(f"{_BALANCER}.num_slots", worker.facts.experts.count + copies),
+        Setting(f"{_BALANCER}.layer_updates_per_iter", 1),
+    ]
+
+
+def _host_memory(worker: Worker) -> int:
+    """Its balancer moves experts from a copy of them all in each node's shared memory."""
+    return int(worker.facts.routed_bytes) if worker.facts and worker.parallelism.expert_balancing else 0
+
+
 def _speculation(worker: Worker) -> list[Setting]:
-    if not (speculative := worker.spec.model.speculative):
+    if not (speculative := worker.speculative):
         return []
     config = {
-        "decoding_type": _DECODING[speculative.method],
+        "decoding_type": _DECODING.get(speculative.method),
         "max_draft_len": speculative.tokens,
         "speculative_model": worker.draft_path,
     }
@@ -61,7 +79,14 @@ def _speculation(worker: Worker) -> list[Setting]:
 
 
 def _env(worker: Worker) -> dict[str, str]:
-    return {"TRTLLM_NIXL_KVCACHE_BACKEND": "LIBFABRIC" if worker.efa else "UCX"} if worker.spec.disaggregated else {}
+    env = {"TRTLLM_NIXL_KVCACHE_BACKEND": "LIBFABRIC" if worker.efa else "UCX"} if worker.spec.disaggregated else {}
+    if worker.all_to_all:
+        deep_ep = "DEEPEP" if worker.reads_prompts else "DEEPEPLOWLATENCY"
+        methods = {"AllGather": "ALLGATHER", "DeepEP": deep_ep, "NVLink": "NVLINK_ONE_SIDED"}
+        env["TRTLLM_FORCE_COMM_METHOD"] = methods[worker.all_to_all]
+    if worker.all_to_all == "DeepEP" and not worker.reads_prompts:
+        env["TRTLLM_DEEP_EP_TOKEN_LIMIT"] = str(experts.LOW_LATENCY_TOKENS)
+    return env | experts.deep_ep_env(worker, experts.LOW_LATENCY_TOKENS)
 
 
 def _check(worker: Worker, flags: Mapping[str, object], report: Report) -> None:
@@ -69,14 +94,23 @@ def _check(worker: Worker, flags: Mapping[str, object], report: Report) -> None:
     report.one_of(spec, "spec.kvCache.dtype", spec.kv_cache.dtype, KV_DTYPES)
     report.one_of(spec, "spec.model.structuredOutputs.backend", _grammar(worker), GRAMMARS)
     base.refuse_loop_guard(worker, report)
+    base.check_method(worker, _DECODING, report)
+    experts.check(worker, report)
+    if worker.parallelism.expert_balancing and not (worker.facts and worker.facts.experts):
+        message = "TensorRT-LLM must be told the number of experts; supply config.json with spec.model.configMapRef"
+        report.refuse(experts.BALANCING.format(role=worker.role), message)
+    if spec.model.yarn:
+        report.refuse(base.YARN, "Tandem sets it only on vLLM and SGLang; use a checkpoint whose config.json has it")
+    if (speculative := worker.speculative) and speculative.pool and speculative.method not in DRAFTLESS:
+        message = "TensorRT-LLM's recipes speculate in both pools, and the draft may get no KV for the prompt otherwise"
+        report.warn("spec.model.speculative.pool", message)
     if wanted := worker.requantization:
         message = f"TensorRT-LLM does not quantize while it loads; name a checkpoint that is already {wanted}"
-        (report.refuse if worker.facts else report.warn)("spec.model.quantization", message)
+        (report.refuse if worker.facts and not spec.engine.image else report.warn)("spec.model.quantization", message)
     if (size := spec.kv_cache.block_size) and size & (size - 1):
-        report.refuse("spec.kvCache.blockSize", "TensorRT-LLM needs a power of two, such as 32 or 64")
+        report.unsupported(spec, "spec.kvCache.blockSize", "TensorRT-LLM needs a power of two", "use 32 or 64")
     if flags.get(f"{_CACHE}.enable_block_reuse") is False and worker.reads_prompts:
-        message = "without block reuse there are no KV events, so KV routing is blind"
-        report.warn(f"spec.{worker.role}.extraArgs", message)
+        report.warn(f"spec.{worker.role}.extraArgs", f"without block reuse {base.BLIND}")
 
 
 _PARALLEL = """--tensor-parallel-size --pipeline-parallel-size --expert-parallel-size --enable-attention-dp
@@ -88,6 +122,7 @@ ENGINE = Engine(
     settings=_settings,
     env=_env,
     check=_check,
+    host_memory=_host_memory,
     fixed={
         **base.DYNAMO_FIXED,
         **dict.fromkeys(_PARALLEL.split(), PARALLELISM),

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 from tandem.api.base import Json
 from tandem.api.roles import ROLES
-from tandem.engines import base, batch, parsers
+from tandem.engines import base, batch, experts, parsers
 from tandem.engines.base import LEADER, PARALLELISM, RENDEZVOUS_PORT, Engine, Ranks, Report, Setting, Worker, words
 
 _CONNECTOR_ROLES = {"send": "kv_producer", "receive": "kv_consumer"}
@@ -21,6 +21,10 @@ QUANTIZATIONS = words(
 )
 GRAMMARS = words("auto guidance lm-format-enforcer outlines xgrammar")
 _OWN_NAMES = {"bf16": "bfloat16", "fp16": "float16", "nvfp4": "modelopt_fp4", "llguidance": "guidance"}
+_METHODS = {name: name for name in words("eagle eagle3 mtp dflash dspark medusa ngram suffix")}
+_METHODS |= dict.fromkeys(("draft", "pard"), "draft_model")
+_SHARE_KV = words("eagle eagle3 mtp dflash dspark")
+"""Their drafts' KV comes from prefill too, so NIXL's handshake compares them."""
 _TRANSFER = "--kv-transfer-config"
 _DATA_PORT = 13345
 _NIXL_KEYS = words(
@@ -54,9 +58,12 @@ def _settings(worker: Worker) -> list[Setting]:
         Setting("--pipeline-parallel-size", layout.pipeline > 1 and layout.pipeline),
         Setting("--data-parallel-size", layout.data > 1 and layout.data),
         Setting("--enable-expert-parallel", layout.expert > 1),
+        *_experts(worker),
+        Setting("--decode-context-parallel-size", worker.parallelism.decode_context, f"{PARALLELISM}.decodeContext"),
         Setting("--distributed-executor-backend", worker.placement.nodes > 1 and "mp", PARALLELISM),
         Setting("--trust-remote-code", model.trust_remote_code, "spec.model.trustRemoteCode"),
         Setting("--max-model-len", model.max_context_length, "spec.model.maxContextLength"),
+        Setting("--hf-overrides", base.yarn_overrides(spec), base.YARN),
         Setting("--quantization", _own(worker.requantization), "spec.model.quantization"),
         Setting("--block-size", spec.kv_cache.block_size, "spec.kvCache.blockSize"),
         Setting("--kv-cache-dtype", _kv_dtype(worker), "spec.kvCache.dtype"),
@@ -68,7 +75,25 @@ def _settings(worker: Worker) -> list[Setting]:
         Setting("--kv-events-config", {**base.KV_EVENTS, "enable_kv_cache_events": True}),
         Setting("--structured-outputs-config.backend", _own(worker.grammar), "spec.model.structuredOutputs"),
         *_connector(worker),
+        # Only its memory can be mapped from another node.
+        Setting("--enable-cumem-allocator", worker.in_rack and spec.disaggregated),
         *_speculation(worker),
+    ]
+
+
+def _experts(worker: Worker) -> list[Setting]:
+    backend = (
+        worker.all_to_all
+        and {
+            "AllGather": "allgather_reducescatter",
+            "DeepEP": "deepep_low_latency" if experts.low_latency(worker) else "deepep_high_throughput",
+            "NVLink": "flashinfer_nvlink_one_sided",
+        }[worker.all_to_all]
+    )
+    return [
+        Setting("--all2all-backend", backend, experts.source(worker)),
+        Setting("--enable-eplb", worker.parallelism.expert_balancing, experts.BALANCING),
+        Setting("--eplb-config.num_redundant_experts", experts.redundant(worker)),
     ]
 
 
@@ -98,10 +123,11 @@ def _named(connector: str, role: str, **extra: object) -> Json:
 
 
 def _speculation(worker: Worker) -> list[Setting]:
-    if not (speculative := worker.spec.model.speculative):
+    if not (speculative := worker.speculative):
         return []
     config = {
-        "method": "draft_model" if speculative.method == "draft" else speculative.method,
+        "method": _METHODS.get(speculative.method),
+        "parallel_drafting": speculative.method == "pard",
         "num_speculative_tokens": speculative.tokens,
         "model": worker.draft_path,
     }
@@ -126,18 +152,24 @@ def _ranks(worker: Worker) -> Ranks:
 
 
 def _env(worker: Worker) -> dict[str, str]:
-    env = {"VLLM_HOST_IP": base.POD_IP}
+    env: dict[str, str] = {"VLLM_HOST_IP": base.POD_IP}
     if worker.spec.disaggregated:
         # The state layout is the one that NIXL can move, and matters only to models with recurrent layers.
         env |= {"VLLM_NIXL_SIDE_CHANNEL_HOST": base.POD_IP, "VLLM_SSM_CONV_STATE_LAYOUT": "DS"}
-    return env
+    if worker.all_to_all == "DeepEP" and worker.in_rack and worker.placement.nodes > 1:
+        mode = "LOW_LATENCY_USE_MNNVL" if experts.low_latency(worker) else "HIGH_THROUGHPUT_FORCE_INTRA_NODE"
+        env[f"VLLM_DEEPEP_{mode}"] = "1"
+    return env | experts.deep_ep_env(worker, batch.vllm_step(worker) or 0)
 
 
 def _check(worker: Worker, flags: Mapping[str, object], report: Report) -> None:
     spec, role = worker.spec, worker.role
     report.one_of(spec, "spec.kvCache.dtype", _kv_dtype(worker), KV_DTYPES)
     report.one_of(spec, "spec.model.quantization", _own(worker.requantization), QUANTIZATIONS)
-    base.check_mtp(worker, report)
+    _check_speculation(worker, report)
+    base.check_yarn(worker, report)
+    experts.check(worker, report)
+    experts.check_step(worker, batch.vllm_step(worker) or 0, "lower or remove the pool's batch size", report)
     base.check_stored(worker, _own(worker.requantization), "awq|gptq|wna16|modelopt_fp4", report)
     _check_connector(worker, flags, report)
     for name in filter(flags.get, _BYPASS_LOOP_GUARD if worker.loop_limit else ()):
@@ -152,10 +184,24 @@ def _check(worker: Worker, flags: Mapping[str, object], report: Report) -> None:
         message = "--kv-offloading-size replaces the KV connector that Tandem sets; use spec.kvCache.offload"
         report.refuse(f"spec.{role}.extraArgs", message)
     if flags.get("--enable-prefix-caching") is False and worker.reads_prompts:
-        report.warn(f"spec.{role}.extraArgs", "without prefix caching there are no KV events, so KV routing is blind")
+        report.warn(f"spec.{role}.extraArgs", f"without prefix caching {base.BLIND}")
     if worker.placement.nodes > 1 and worker.placement.layout.data > 1 and not _whole_data_ranks(worker):
         message = "a data rank spans nodes, so the router sees KV events from the first node only"
         report.warn(PARALLELISM.format(role=role), message)
+
+
+def _check_speculation(worker: Worker, report: Report) -> None:
+    base.check_method(worker, _METHODS, report)
+    base.check_mtp(worker, report)
+    spec, speculative = worker.spec, worker.speculative
+    if speculative and speculative.pool and spec.disaggregated and speculative.method in _SHARE_KV:
+        cause = f"vLLM moves KV only between pools that both run {speculative.method}"
+        report.unsupported(spec, "spec.model.speculative.pool", cause, "remove this field")
+    if speculative and speculative.method == "suffix" and not spec.engine.image:
+        message = (
+            "on vLLM, suffix needs the package arctic-inference; if the default image lacks it, set spec.engine.image"
+        )
+        report.warn("spec.model.speculative.method", message)
 
 
 def _check_connector(worker: Worker, flags: Mapping[str, object], report: Report) -> None:
@@ -220,6 +266,7 @@ ENGINE = Engine(
     aliases={
         **_SHORT,
         "-q": "--quantization",
+        "-dcp": "--decode-context-parallel-size",
         "-sc": "--speculative-config",
         "-ac": "--attention-config",
         "--spec-method": "--speculative-config.method",
@@ -227,5 +274,7 @@ ENGINE = Engine(
         "--spec-tokens": "--speculative-config.num_speculative_tokens",
         **{name: name for name in ("--kv-offloading-size", "--enable-prefix-caching", _TRANSFER)},
     },
-    json_flags={name: name for name in (_TRANSFER, "--speculative-config", "--structured-outputs-config")},
+    json_flags={
+        name: name for name in (_TRANSFER, "--speculative-config", "--structured-outputs-config", "--eplb-config")
+    },
 )

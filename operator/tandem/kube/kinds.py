@@ -36,6 +36,13 @@ POD = Kind("v1", "Pod", "pods")
 ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
 EVENT = Kind("v1", "Event", "events")
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
+DEVICE_CLASS = Kind("resource.k8s.io/v1", "DeviceClass", "deviceclasses")
+RESOURCE_SLICE = Kind("resource.k8s.io/v1", "ResourceSlice", "resourceslices")
+CLUSTER_WIDE = (NODE, DEVICE_CLASS, RESOURCE_SLICE)
+_CLAIMS = (
+    Kind("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates"),
+    Kind("resource.nvidia.com/v1beta1", "ComputeDomain", "computedomains"),
+)
 
 READ_BY_NAME = (
     Kind("v1", "Secret", "secrets"),
@@ -46,12 +53,15 @@ CREATE_ONLY = (
     Kind(keys.API_VERSION, keys.SCALE_KIND, keys.SCALE_PLURAL),
     Kind("apps/v1", "ControllerRevision", "controllerrevisions"),
     Kind("batch/v1", "Job", "jobs"),
+    *_CLAIMS,
 )
-OPTIONAL = (
+_ADD_ONS = (
     Kind("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes"),
     Kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups"),
     Kind("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups"),
 )
+OPTIONAL = (*_ADD_ONS, *_CLAIMS, DEVICE_CLASS, RESOURCE_SLICE)
+"""A cluster may lack these."""
 CHILDREN = (
     POD,
     Kind("v1", "Service", "services"),
@@ -63,12 +73,12 @@ CHILDREN = (
     Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings"),
     Kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies"),
     *CREATE_ONLY,
-    *OPTIONAL,
+    *_ADD_ONS,
 )
 CHILD_SELECTOR = f"{keys.MANAGED_BY_LABEL}={keys.MANAGER}"
 
 KNOWN = {
     (kind.api_version, kind.name): kind
-    for kind in (DEPLOYMENT, NODE, ENDPOINT_SLICE, EVENT, LEASE, *READ_BY_NAME, *CHILDREN)
+    for kind in (DEPLOYMENT, *CLUSTER_WIDE, ENDPOINT_SLICE, EVENT, LEASE, *READ_BY_NAME, *CHILDREN)
 }
 """By apiVersion and kind. A plural cannot be derived from those, so any kind that Tandem uses is listed here."""

@@ -1,14 +1,18 @@
 """Defaults of a pod that depend on the user's templates, and so are set after those are merged."""
 
 import math
+import posixpath
 
+from tandem.api import keys
 from tandem.api.base import Json
-from tandem.api.site import DEAD_NODE_TAINTS
+from tandem.api.site import DEAD_NODE_TAINTS, IMAGE_USER
 from tandem.engines.base import Report, Worker
 from tandem.engines.checks import main_container
 from tandem.manifests import common, weights
+from tandem.manifests.devices import GPU_CLAIM
 
 _MNNVL = "NCCL_MNNVL_ENABLE"
+_SCRATCH = "tandem-tmp"
 _DISK = "ephemeral-storage"
 _NODE_PATIENCE = dict(zip(DEAD_NODE_TAINTS, (10, 40), strict=True))
 """Seconds. A node is called unreachable only after 50 s of silence, but not ready as soon as its kubelet says so."""
@@ -16,9 +20,12 @@ _NODE_PATIENCE = dict(zip(DEAD_NODE_TAINTS, (10, 40), strict=True))
 
 def apply(worker: Worker, pod: Json, report: Report) -> None:
     leave_dead_nodes(pod["spec"])
+    give_scratch_space(pod["spec"])
+    if pod["spec"].get("hostNetwork"):
+        _share_the_node(worker, pod["spec"], report)
     if worker.spec.engine.name != "mocker":
         main = main_container(pod)
-        if worker.fabric and worker.fabric.transport != "TCP":
+        if worker.fabric and worker.fabric.has_nics:
             _allow_locked_memory(pod["spec"], main, report)
         _avoid_unclaimed_nvlink(worker, main)
         _request_disk(worker, pod["spec"], main)
@@ -33,6 +40,39 @@ def leave_dead_nodes(pod: Json) -> None:
         if not any(each.get("key", "") in ("", key) and each.get("effect", "") in ("", "NoExecute") for each in own)
     ]
     pod["tolerations"] = own + added
+
+
+def give_scratch_space(pod: Json) -> None:
+    """Engines compile kernels into their home and /tmp, and ask for their user's name. A hardened pod has neither."""
+    for container in (*pod["containers"], *pod.get("initContainers", ())):
+        if container["name"] not in (keys.CONTAINER, keys.DOWNLOAD):
+            continue
+        context = (pod.get("securityContext") or {}) | (container.get("securityContext") or {})
+        read_only = context.get("readOnlyRootFilesystem")
+        mounted = [str(mount.get("mountPath")) for mount in container.get("volumeMounts", ())]
+        if read_only and "/tmp" not in map(posixpath.normpath, mounted):
+            container["volumeMounts"] = [*container.get("volumeMounts", ()), {"name": _SCRATCH, "mountPath": "/tmp"}]
+            others = (volume for volume in pod.get("volumes", ()) if volume["name"] != _SCRATCH)
+            pod["volumes"] = [*others, {"name": _SCRATCH, "emptyDir": {}}]
+        stranger = context.get("runAsUser") not in (None, 0, IMAGE_USER)
+        homeless = (read_only or stranger) and not any(path.startswith(("/home", "/root")) for path in mounted)
+        wanted = {"HOME": homeless and "/tmp", "USER": stranger and "dynamo"}
+        have = {item["name"] for item in container.get("env", ())}
+        if added := [common.env(name, value) for name, value in wanted.items() if value and name not in have]:
+            container["env"] = [*container.get("env", ()), *added]
+
+
+def _share_the_node(worker: Worker, pod: Json, report: Report) -> None:
+    pod.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
+    placement, path = worker.placement, f"spec.{worker.role}.podTemplate"
+    if not worker.spec.pools[worker.role].pod_template:
+        path = "spec.workers.podTemplate"
+    if placement.gpus_per_pod < (placement.gpus_per_node or 0):
+        report.warn(
+            path,
+            f"with hostNetwork a node takes one worker, as their ports are fixed, so {placement.gpus_per_pod} of its"
+            f" {placement.gpus_per_node} GPUs are used; bring the NICs with spec.kvTransfer.resources instead",
+        )
 
 
 def _allow_locked_memory(pod: Json, main: Json, report: Report) -> None:
@@ -58,7 +98,7 @@ def _allow_locked_memory(pod: Json, main: Json, report: Report) -> None:
 
 def _avoid_unclaimed_nvlink(worker: Worker, main: Json) -> None:
     """Where NVLink joins nodes, NCCL fails rather than use the NICs unless a claim brings an IMEX channel."""
-    claims = main.get("resources", {}).get("claims")
+    claims = [claim for claim in main.get("resources", {}).get("claims", ()) if claim.get("name") != GPU_CLAIM]
     if worker.placement.nodes > 1 and not claims and all(item["name"] != _MNNVL for item in main.get("env", ())):
         main.setdefault("env", []).append(common.env(_MNNVL, 0))
 

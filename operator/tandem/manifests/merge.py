@@ -14,6 +14,7 @@ from tandem.manifests import common
 _CONTAINERS = ("containers", "initContainers")
 _MERGE_KEYS = {
     **dict.fromkeys((*_CONTAINERS, "env", "volumes", "imagePullSecrets", "schedulingGates", "resourceClaims"), "name"),
+    "claims": "name",
     "volumeMounts": "mountPath",
     "volumeDevices": "devicePath",
     "ports": "containerPort",

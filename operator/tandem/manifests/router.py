@@ -9,7 +9,7 @@ from tandem.api.problems import Refusal
 from tandem.api.resource import Metadata
 from tandem.api.revision import Revision
 from tandem.api.router import Router
-from tandem.api.site import DEFAULT_IMAGES
+from tandem.api.site import DEFAULT_IMAGES, IMAGE_USER, Site
 from tandem.api.spec import Spec
 from tandem.api.units import seconds
 from tandem.engines.checks import main_container
@@ -45,7 +45,7 @@ def _http_probe(path: str, period: int, failures: int) -> Json:
     return {"httpGet": {"path": path, "port": "http"}, **probe}
 
 
-def _pod(owner: Metadata, router: Router, image: str, role: str) -> Json:
+def _pod(owner: Metadata, router: Router, site: Site, image: str, role: str) -> Json:
     """The pod template that both kinds of router start from."""
     arguments = ["--router-mode", _MODES[router.mode], "--migration-limit", str(router.migration_limit)]
     if router.anthropic_api:
@@ -71,12 +71,13 @@ def _pod(owner: Metadata, router: Router, image: str, role: str) -> Json:
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
+    user = {} if site.assigned_user_ids else {"runAsUser": IMAGE_USER}
     return {
         "metadata": {"labels": common.labels(owner, role)},
         "spec": {
             "serviceAccountName": names.account(owner.name),
             "enableServiceLinks": False,
-            "securityContext": {"runAsNonRoot": True, "runAsUser": 1000, "seccompProfile": {"type": "RuntimeDefault"}},
+            "securityContext": {"runAsNonRoot": True, **user, "seccompProfile": {"type": "RuntimeDefault"}},
             "containers": [container],
         },
     }
@@ -86,6 +87,9 @@ def _deployment(owner: Metadata, router: Router, role: str, replicas: int, pod: 
     template = merge_pod(pod, router.pod_template, "spec.router.podTemplate") if router.pod_template else pod
     _check(router, pod, template)
     defaults.leave_dead_nodes(template["spec"])
+    defaults.give_scratch_space(template["spec"])
+    if template["spec"].get("hostNetwork"):
+        template["spec"].setdefault("dnsPolicy", "ClusterFirstWithHostNet")
     body = common.child(owner, "apps/v1", "Deployment", names.part(owner.name, role), role)
     body["spec"] = {
         "replicas": replicas,
@@ -98,9 +102,9 @@ def _deployment(owner: Metadata, router: Router, role: str, replicas: int, pod: 
     return body
 
 
-def build_deployment(owner: Metadata, spec: Spec, image: str, replicas: int) -> Json:
+def build_deployment(owner: Metadata, spec: Spec, site: Site, image: str, replicas: int) -> Json:
     """The routers. Nothing in them depends on a revision, so a rollout of the workers leaves them running."""
-    pod = _pod(owner, spec.router, image, keys.ROUTER)
+    pod = _pod(owner, spec.router, site, image, keys.ROUTER)
     pod["metadata"]["labels"][keys.DISCOVERABLE_LABEL] = "true"
     container = pod["spec"]["containers"][0]
     handover = scripts.command("router_handover", keys.HTTP_PORT, "-m", "dynamo.frontend")
@@ -134,9 +138,9 @@ def build_deployment(owner: Metadata, spec: Spec, image: str, replicas: int) -> 
     return _deployment(owner, spec.router, keys.ROUTER, replicas, pod)
 
 
-def _probe_pod(owner: Metadata, spec: Spec, revision: Revision) -> Json:
+def _probe_pod(owner: Metadata, spec: Spec, site: Site, revision: Revision) -> Json:
     """A router outside the Service that sees one revision only, as the others cannot pin a request to one."""
-    pod = _pod(owner, spec.router, revision.resolved.router_image, keys.CANARY)
+    pod = _pod(owner, spec.router, site, revision.resolved.router_image, keys.CANARY)
     pod["metadata"]["labels"][keys.REVISION_LABEL] = revision.name
     namespace = f"{names.dynamo_namespace(owner.name)}-{revision.name}"
     pod["spec"]["containers"][0]["env"].append(env("DYN_NAMESPACE", namespace))
@@ -144,9 +148,9 @@ def _probe_pod(owner: Metadata, spec: Spec, revision: Revision) -> Json:
     return pod
 
 
-def build_canary_deployment(owner: Metadata, spec: Spec, revision: Revision, *, placeholder: bool) -> Json:
+def build_canary_deployment(owner: Metadata, spec: Spec, site: Site, revision: Revision, *, placeholder: bool) -> Json:
     """The way to a new revision while the live routers cannot see it."""
-    pod = _probe_pod(owner, spec, revision)
+    pod = _probe_pod(owner, spec, site, revision)
     container = pod["spec"]["containers"][0]
     if workloads.can_hide(revision):
         # The name `main` would stand for the whole pod, whose registration is the placeholder's.
@@ -157,18 +161,18 @@ def build_canary_deployment(owner: Metadata, spec: Spec, revision: Revision, *, 
     return _deployment(owner, spec.router, keys.CANARY, 1, pod)
 
 
-def build_baseline_deployment(owner: Metadata, spec: Spec, revision: Revision) -> Json:
+def build_baseline_deployment(owner: Metadata, spec: Spec, site: Site, revision: Revision) -> Json:
     """The way to the last good revision alone, with which the new one's answers are compared."""
     # It has the canary's role, for which users' NetworkPolicies already let the operator in.
-    body = _deployment(owner, spec.router, keys.CANARY, 1, _probe_pod(owner, spec, revision))
+    body = _deployment(owner, spec.router, keys.CANARY, 1, _probe_pod(owner, spec, site, revision))
     body["metadata"]["name"] = names.pool(owner.name, "baseline", revision.name)
     body["spec"]["selector"]["matchLabels"] = common.selector(owner, keys.CANARY, revision.name)
     return body
 
 
-def build_placeholder_deployment(owner: Metadata, spec: Spec, image: str, revision: Revision) -> Json:
+def build_placeholder_deployment(owner: Metadata, spec: Spec, site: Site, image: str, revision: Revision) -> Json:
     """Makes the routers pass over a revision that is leaving. It is placed like a router, and runs none."""
-    pod = _pod(owner, spec.router, image, keys.PLACEHOLDER)
+    pod = _pod(owner, spec.router, site, image, keys.PLACEHOLDER)
     pod["metadata"]["labels"] |= {keys.REVISION_LABEL: revision.name, keys.DISCOVERABLE_LABEL: "true"}
     pod["spec"]["terminationGracePeriodSeconds"] = 1
     container = pod["spec"]["containers"][0]

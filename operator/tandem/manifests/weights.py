@@ -1,5 +1,6 @@
 """Where the weights of a model and its draft come from, and the one path at which every pool finds them."""
 
+import re
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -8,7 +9,7 @@ from tandem.api.base import Json
 from tandem.api.model import DraftModel, Model
 from tandem.api.resource import InferenceDeployment, Metadata
 from tandem.api.revision import Revision
-from tandem.api.site import PUBLIC_HUB, Site
+from tandem.api.site import IMAGE_USER, PUBLIC_HUB, Site
 from tandem.api.spec import Spec
 from tandem.manifests import common, names, scripts
 from tandem.manifests.merge import merge_pod
@@ -16,7 +17,9 @@ from tandem.manifests.merge import merge_pod
 MODEL, DRAFT = "model", "draft"
 _HUB_FOLDER = "/models/hub"
 _HUB_VOLUME = "tandem-weights"
-_WRITABLE = {"fsGroup": 1000, "fsGroupChangePolicy": "OnRootMismatch"}
+_SNAPSHOT = re.compile(r"(.*models--[^/]+)/(snapshots/[^/]+(?:/.*)?)")
+"""A folder of the hub's cache. Its files are links to ../../blobs, so the whole repository is mounted."""
+_WRITABLE = {"fsGroup": IMAGE_USER, "fsGroupChangePolicy": "OnRootMismatch"}
 """A new claim belongs to root, and Dynamo's images run as user 1000."""
 _HOPELESS = 2
 """The download script's exit code when another try cannot help."""
@@ -80,8 +83,10 @@ def locate(spec: Spec, site: Site, image: str, commits: dict[str, str | None], u
                 volume = {"name": _HUB_VOLUME}
             elif volume is None:
                 weights.volumes.append(volume := {"name": f"tandem-{which}", **source})
-            inside = {"subPath": claim.sub_path} if claim.sub_path else {}
+            snapshot = _SNAPSHOT.fullmatch(claim.sub_path.rstrip("/"))
+            inside = {"subPath": snapshot[1] if snapshot else claim.sub_path} if claim.sub_path else {}
             weights.mounts.append({"name": volume["name"], "mountPath": path, "readOnly": True, **inside})
+            path += f"/{snapshot[2]}" if snapshot else ""
         # The mocker fetches its own tokenizer, but cannot be given a proxy or a CA for that alone.
         elif from_hub(model) and (not tokenizer_only or site.hub_proxy or site.hub_ca):
             path = f"{_HUB_FOLDER}/{model.name.replace('/', '--')}/{commits[which] or unpinned[which]}"
@@ -124,7 +129,9 @@ def _downloader(spec: Spec, site: Site, image: str, arguments: list[str]) -> Jso
     }
 
 
-def build_job_template(deployment: InferenceDeployment, revision: str, weights: Weights, worker: Json) -> Json | None:
+def build_job_template(
+    deployment: InferenceDeployment, site: Site, revision: str, weights: Weights, worker: Json
+) -> Json | None:
     """The cache Job's pod. It pulls its image and owns its files as the `worker` pod does."""
     cache = deployment.spec.model.cache
     if not cache or not weights.downloader:
@@ -136,7 +143,7 @@ def build_job_template(deployment: InferenceDeployment, revision: str, weights: 
         "metadata": {"labels": common.labels(deployment.metadata, keys.DOWNLOAD, revision)},
         "spec": {
             **{key: worker[key] for key in ("serviceAccountName", "imagePullSecrets") if key in worker},
-            "securityContext": context if "fsGroup" in context else _WRITABLE | context,
+            "securityContext": context if "fsGroup" in context or site.assigned_user_ids else _WRITABLE | context,
             "restartPolicy": "Never",
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,

@@ -10,13 +10,14 @@ from tandem.api.resource import Metadata
 from tandem.api.site import Node
 from tandem.api.units import seconds
 from tandem.engines import checks, transport
-from tandem.engines.base import POD_IP, Ranks, Report, Worker
+from tandem.engines.base import POD_IP, Ranks, Reference, Report
 from tandem.engines.flags import CommandLine
-from tandem.manifests import common, defaults, names, queueing, scripts
+from tandem.manifests import common, defaults, devices, names, queueing, scripts
 from tandem.manifests.merge import merge_pod
+from tandem.manifests.placement import RACK_ENV, RACK_MOUNT, RACK_VOLUME, affinity, pairs_by_rack, takes_gpus
 from tandem.manifests.weights import Weights, hardened
 from tandem.manifests.workloads import KUEUE_LABEL, SERVING_ENV
-from tandem.sizing.gpus import node_affinity
+from tandem.sizing.hardware import DEFAULT_RESOURCE
 
 SETTLE_SECONDS = 3
 """How long a leaving pod waits for the routers to drop it."""
@@ -39,19 +40,21 @@ def build_pod_template(
     ranks = engine.ranks(worker) if engine.ranks and placement.nodes > 1 else None
     drain = seconds(spec.drain_timeout)
     resources, shm = _resources(line)
+    if claims := devices.claims(owner, revision, worker):
+        resources["claims"] = [{"name": claim["name"]} for claim in claims]
     context = hardened()
-    if worker.fabric and worker.fabric.transport != "TCP":
+    if worker.fabric and worker.fabric.has_nics:
         context["capabilities"]["add"] = ["IPC_LOCK"]
     python = scripts.command("loop_guard", worker.loop_limit) if worker.loop_limit else ["python3"]
     command = [*python, "-m", engine.module]
     if spec.engine.name != "mocker":  # It is one process, so its log ends with its error.
         command = scripts.command("supervise", "/dev/termination-log", *command)
     hook = scripts.command("drain", keys.SYSTEM_PORT, SETTLE_SECONDS, drain, *transport.unread_kv_gauges(worker))
-    main = {
+    main: Json = {
         "name": keys.CONTAINER,
         "image": image,
         "command": _launcher(worker.role, ranks) + command if ranks else command,
-        "args": [common.literal(word) for word in line.arguments()],
+        "args": [word if isinstance(word, Reference) else common.literal(word) for word in line.arguments()],
         "env": [*_env(owner, revision, line), *weights.env, *(_member_env(owner, ranks) if ranks else ())],
         "ports": [{"name": "system", "containerPort": keys.SYSTEM_PORT}],
         "resources": resources,
@@ -67,15 +70,20 @@ def build_pod_template(
         metadata["annotations"] = {"scheduling.volcano.sh/queue-name": scheduling.queue_name}
     elif scheduling.queue_name:
         metadata["labels"][KUEUE_LABEL] = scheduling.queue_name
-    gpu_toleration = {"key": placement.gpu_resource, "operator": "Exists", "effect": "NoSchedule"}
+    gpu_toleration = {
+        "key": DEFAULT_RESOURCE if placement.device_class else placement.gpu_resource,
+        "operator": "Exists",
+        "effect": "NoSchedule",
+    }
     optional = {
         "initContainers": [weights.downloader] if weights.downloader and not spec.model.cache else None,
-        "tolerations": [gpu_toleration] if _takes_gpus(worker) else None,
-        "affinity": _affinity(owner, revision, worker, nodes),
+        "tolerations": [gpu_toleration] if takes_gpus(worker) else None,
+        "affinity": affinity(owner, revision, worker, nodes),
+        "resourceClaims": claims,
         "schedulerName": _SCHEDULERS.get(scheduling.gang),
         "priorityClassName": scheduling.priority_class_name,
     }
-    pod = {
+    pod: Json = {
         "serviceAccountName": spec.workers.service_account_name or names.account(owner.name),
         # The user's account may turn the token off, and discovery needs it.
         "automountServiceAccountToken": True,
@@ -86,6 +94,9 @@ def build_pod_template(
         "volumes": [{"name": _SHM, "emptyDir": {"medium": "Memory", "sizeLimit": shm}}, *weights.volumes],
         **{name: value for name, value in optional.items() if value},
     }
+    if pairs_by_rack(worker):
+        pod["volumes"].append(RACK_VOLUME)
+        main["volumeMounts"].append(RACK_MOUNT)
     template = {"metadata": metadata, "spec": pod}
     queueing.limit_decode(line, template)
     return template
@@ -113,8 +124,7 @@ def customise(line: CommandLine, generated: Json, report: Report) -> Json:
     containers = (*body["containers"], *body.get("initContainers", ()))
     if all(mount.get("name") != _SHM for container in containers for mount in container.get("volumeMounts", ())):
         body["volumes"] = [volume for volume in body.get("volumes", ()) if volume["name"] != _SHM]
-    if body.get("hostNetwork"):
-        body.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
+    devices.check(line.worker, generated["spec"].get("resourceClaims", []), body, report)
     defaults.apply(line.worker, pod, report)
     return pod
 
@@ -131,11 +141,6 @@ def _keep_discoverable(pod: Json, path: str, report: Report) -> None:
             report.warn(path, f"{variable['name']} stays {variable['value']}, as the routers find workers by it")
 
 
-def _takes_gpus(worker: Worker) -> bool:
-    gpu = worker.spec.gpu_of(worker.role)
-    return worker.spec.engine.name != "mocker" or bool(gpu.type or gpu.per_node or gpu.resource_name)
-
-
 def _resources(line: CommandLine) -> tuple[Json, str]:
     """The container's resources and the size of its /dev/shm, where vLLM also keeps offloaded blocks."""
     worker = line.worker
@@ -144,10 +149,10 @@ def _resources(line: CommandLine) -> tuple[Json, str]:
     # GPU has one, polls without a pause and has no setting for it.
     cores = (3 if worker.spec.disaggregated else 2) * gpus
     cpu, memory = ("50m", 128 * _MIB) if worker.spec.engine.name == "mocker" else (str(cores), 8192 * _MIB * gpus)
-    size = _quantity(memory + line.engine.offload(worker))
-    devices = {worker.placement.gpu_resource: gpus} if _takes_gpus(worker) else {}
+    size = _quantity(memory + line.engine.offload(worker) + line.engine.host_memory(worker))
+    counted = {worker.placement.gpu_resource: gpus} if takes_gpus(worker) and not worker.placement.device_class else {}
     counts = {
-        name: str(count) for name, count in (devices | (worker.fabric.resources if worker.fabric else {})).items()
+        name: str(count) for name, count in (counted | (worker.fabric.resources if worker.fabric else {})).items()
     }
     return {"requests": {"cpu": cpu, "memory": size, **counts}, **({"limits": counts} if counts else {})}, size
 
@@ -174,13 +179,14 @@ def _env(owner: Metadata, revision: str, line: CommandLine) -> list[Json]:
         "DYN_GRACEFUL_SHUTDOWN_GRACE_PERIOD_SECS": KV_READ_SECONDS,
         **line.engine.env(line.worker),
         **transport.env(line.worker),
+        **(RACK_ENV if pairs_by_rack(line.worker) else {}),
     }
     if line.worker.spec.engine.name == "mocker":
         # Deprecated, but the mocker registers no health check of its own, and without this never turns healthy.
         settings["DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS"] = '["generate"]'
     # A worker serves nothing until it has discovered itself, which it must do while it is hidden too.
     return [*common.dynamo_env(), *common.container_discovery_env()] + [
-        common.field_env(name, "status.podIP") if value == POD_IP else common.env(name, value)
+        common.field_env(name, "status.podIP") if value is POD_IP else common.env(name, value)
         for name, value in settings.items()
     ]
 
@@ -217,19 +223,3 @@ def _probes(ranks: Ranks | None) -> Json:
         # A frozen worker drains nothing. Its streams move only when it is killed, which closes their connections.
         "livenessProbe": probe("/live", 5, 40) | {"terminationGracePeriodSeconds": 5},
     }
-
-
-def _affinity(owner: Metadata, revision: str, worker: Worker, nodes: Sequence[Node] | None) -> Json:
-    affinity: Json = {}
-    if _takes_gpus(worker) and (of_type := node_affinity(worker.placement.gpu_type, nodes)):
-        affinity["nodeAffinity"] = of_type
-    if key := worker.spec.kv_transfer.topology_key:
-        # The first pod matches its own term, and so may go anywhere.
-        peers = {
-            "matchLabels": common.selector(owner, revision=revision),
-            "matchExpressions": [{"key": keys.ROLE_LABEL, "operator": "In", "values": list(worker.spec.pools)}],
-        }
-        affinity["podAffinity"] = {
-            "requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": key, "labelSelector": peers}]
-        }
-    return affinity

@@ -11,6 +11,7 @@ from tandem.manifests import (
     access,
     activator,
     common,
+    devices,
     disruption,
     names,
     network,
@@ -92,6 +93,14 @@ def _download(snapshot: Snapshot, decisions: Decisions, update: str) -> Iterator
         yield weights.build_job(snapshot.owner, revision)
 
 
+def _devices(snapshot: Snapshot, wanted: DesiredChildren) -> Iterator[Json]:
+    for child in devices.build_all(snapshot.owner, snapshot.revisions.values()):
+        if snapshot.serves(child["apiVersion"], child["kind"]):
+            yield child
+        elif not any(refusal.reason == "MissingCRD" for refusal in wanted.refusals):
+            wanted.refusals.append(devices.missing(child))
+
+
 def _discovery(snapshot: Snapshot, decisions: Decisions) -> Iterator[Json]:
     owner, record = snapshot.owner, decisions.rollout
     yield services.build_discovery_service(owner)
@@ -107,9 +116,11 @@ def _discovery(snapshot: Snapshot, decisions: Decisions) -> Iterator[Json]:
 def _probe_routers(snapshot: Snapshot, decisions: Decisions, update: str) -> Iterator[Json]:
     owner, spec, stable = snapshot.owner, snapshot.spec, decisions.stable
     placeholder = admission.has_placeholder(snapshot, update)
-    yield router.build_canary_deployment(owner, spec, snapshot.revisions[update], placeholder=placeholder)
+    yield router.build_canary_deployment(
+        owner, spec, snapshot.site, snapshot.revisions[update], placeholder=placeholder
+    )
     if stable and admission.wants_baseline(snapshot, stable):
-        yield router.build_baseline_deployment(owner, spec, snapshot.revisions[stable])
+        yield router.build_baseline_deployment(owner, spec, snapshot.site, snapshot.revisions[stable])
 
 
 def _closed(snapshot: Snapshot, decisions: Decisions) -> Iterator[str]:
@@ -125,13 +136,17 @@ def _routers(snapshot: Snapshot, decisions: Decisions, update: str, wanted: Desi
     # A new image reaches the Service only with its revision's promotion, so a rollback has nothing to undo.
     image = snapshot.revisions[decisions.stable or update].resolved.router_image
     try:
-        routers = router.build_deployment(owner, spec, image, spec.router.replicas if decisions.sleep.routers else 0)
+        routers = router.build_deployment(
+            owner, spec, snapshot.site, image, spec.router.replicas if decisions.sleep.routers else 0
+        )
         wanted.router_stamp = routers["metadata"]["annotations"][keys.STAMP_ANNOTATION]
         wanted.objects.append(routers)
         if decisions.probing:
             wanted.objects += _probe_routers(snapshot, decisions, update)
         for name in _closed(snapshot, decisions):
-            wanted.objects.append(router.build_placeholder_deployment(owner, spec, image, snapshot.revisions[name]))
+            wanted.objects.append(
+                router.build_placeholder_deployment(owner, spec, snapshot.site, image, snapshot.revisions[name])
+            )
         if decisions.sleep.phase:
             served = snapshot.revisions[decisions.goal or update].served_name
             wanted.objects.append(activator.build_deployment(owner, spec, served, snapshot.site))
@@ -161,6 +176,7 @@ def desired_children(snapshot: Snapshot, decisions: Decisions) -> DesiredChildre
     found += _discovery(snapshot, decisions)
     if any(pool.nodes > 1 for revision in snapshot.revisions.values() for pool in revision.resolved.pools.values()):
         found.append(workloads.build_headless_service(owner))
+    found += _devices(snapshot, wanted)
     found += _download(snapshot, decisions, update)
     _routers(snapshot, decisions, update, wanted)
     found.append(services.build_client_service(owner, spec.router, decisions.sleep.service_target))

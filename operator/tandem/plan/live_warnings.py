@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from tandem.api.keys import CLIQUE_LABEL
 from tandem.api.revision import Placement, Revision
 from tandem.api.site import Node
 from tandem.api.spec import Spec
 from tandem.engines import parsers, transport
+from tandem.engines.base import BLIND
 from tandem.manifests import queueing, router
 from tandem.plan import expected
 from tandem.revision.identity import slo_digest
@@ -24,6 +26,8 @@ def spec_warnings(spec: Spec, revision: Revision, nodes: Sequence[Node] | None) 
     if nodes is not None:
         yield from dict.fromkeys(_about_nodes(spec, revision, nodes))
     yield from _still_true(spec, revision)
+    if spec.network_policy and any(pod["spec"].get("hostNetwork") for pod in revision.templates.values()):
+        yield "spec.networkPolicy: with hostNetwork, it does not close the workers' ports"
     yield from expected.warnings(spec, revision, offline=nodes is None)
     yield from router.warnings(spec.router)
     yield from queueing.warnings(spec, revision)
@@ -34,7 +38,10 @@ def _still_true(spec: Spec, revision: Revision) -> Iterator[str]:
     slo = slo_digest(spec)
     same_slo = slo is not None and revision.inputs.get("slo", slo) == slo
     for warning in revision.warnings:
-        if not _FROZEN_CAPACITY.match(warning) and (same_slo or not warning.startswith("spec.slo")):
+        moot = (warning.startswith("spec.slo") and not same_slo) or (
+            warning.endswith(BLIND) and spec.router.mode != "KV"
+        )
+        if not (moot or _FROZEN_CAPACITY.match(warning)):
             yield warning
 
 
@@ -59,6 +66,8 @@ def _about_nodes(spec: Spec, revision: Revision, nodes: Sequence[Node]) -> Itera
     for name, count in fabric.resources.items():
         if not all(any(node.allocatable.get(name, 0) >= count for node in some or nodes) for some in hosts.values()):
             yield f"spec.kvTransfer.resources: no node offers {count} of {name}; pods wait until one does"
+    if fabric.transport == "NVLink" and not any(CLIQUE_LABEL in node.labels for node in nodes):
+        yield f"spec.kvTransfer.transport: no node has the label {CLIQUE_LABEL} of an NVLink rack; pods wait for one"
     if (label := spec.kv_transfer.topology_key) and not any(label in node.labels for node in nodes):
         yield f"spec.kvTransfer.topologyKey: no node has the label {label}; pods wait for one"
 
@@ -67,8 +76,9 @@ def _about_gpus(spec: Spec, role: str, pool: Placement, hosts: Sequence[Node]) -
     present = tuple(node.allocatable[pool.gpu_resource] for node in hosts)
     hardware = Hardware(pool.gpu_type, pool.gpus_per_node or pool.gpus_per_pod, pool.gpu_resource, present)
     if not hosts:
+        how = f" in the DeviceClass {pool.device_class}" if pool.device_class else ""
         yield (
-            f"{gpu_path(spec, role, 'type')}: no node offers {pool.gpu_type or pool.gpu_resource} GPUs yet; "
+            f"{gpu_path(spec, role, 'type')}: no node offers {pool.gpu_type or pool.gpu_resource} GPUs{how} yet; "
             f"pods will be Pending until one joins, taken to have {hardware.per_node} GPUs (spec.gpu.perNode)"
         )
     elif (room := hardware.room_for(pool.layout) or 0) < (least := spec.pools[role].bounds[0]):

@@ -70,6 +70,7 @@ class Pod(Child):
     """For a terminating pod, when its grace period ends."""
     downloading: bool = False
     initialized: bool = False
+    rack: str = ""
     group: str = ""
     rank: int = 0
     restarts: int = 0
@@ -214,6 +215,7 @@ def _pod(body: Json, common: Json) -> Pod:
         due=epoch(metadata["deletionTimestamp"]) if "deletionTimestamp" in metadata else None,
         downloading=any(each["name"] == keys.DOWNLOAD and "running" in each.get("state", {}) for each in containers),
         initialized=conditions.get("Initialized", {}).get("status") == "True",
+        rack=intern(labels.get(keys.RACK_LABEL, "")),
         group=labels.get(keys.REPLICA_LABEL, ""),
         rank=int(metadata["name"].rpartition("-")[2]) if keys.REPLICA_LABEL in labels else 0,
         restarts=sum(container.get("restartCount", 0) for container in status.get("containerStatuses", ())),

@@ -6,6 +6,8 @@ from tandem.plan.snapshot import Snapshot
 from tandem.rollout.node_fit import could_run
 from tandem.rollout.state import PoolCounts, RevisionState
 
+_NO_DEVICES = "cannot allocate all claims"
+
 
 def _starved_since(members: PoolReplicas, resource: str) -> float | None:
     times = [
@@ -13,18 +15,18 @@ def _starved_since(members: PoolReplicas, resource: str) -> float | None:
         for pod in members.pods
         if pod.diagnosis
         and pod.diagnosis.reason == "Unschedulable"
-        and f"Insufficient {resource}" in pod.diagnosis.message
+        and any(sign in pod.diagnosis.message for sign in (f"Insufficient {resource}", _NO_DEVICES))
     ]
     return min(times, default=None)
 
 
 def eligible_nodes(snapshot: Snapshot, revision: str) -> dict[str, set[str]]:
     """For each role, the nodes that could run its pods."""
-    templates = snapshot.revisions[revision].templates
-    return {
-        role: {node.name for node in could_run(template["spec"], snapshot.nodes)}
-        for role, template in templates.items()
-    }
+    frozen, found = snapshot.revisions[revision], {}
+    for role, pool in frozen.resolved.pools.items():
+        claimed = {pool.gpu_resource: pool.gpus_per_pod} if pool.device_class else {}
+        found[role] = {node.name for node in could_run(frozen.templates[role]["spec"], snapshot.nodes, claimed)}
+    return found
 
 
 def revision_states(snapshot: Snapshot, goal: str) -> dict[str, RevisionState]:

@@ -11,7 +11,7 @@ from tandem.api.spec import Spec
 from tandem.api.status import Condition, Failure, ResolvedStatus, Status
 from tandem.api.units import timestamp
 from tandem.manifests import names, network, services
-from tandem.plan import hold, slo
+from tandem.plan import hold, racks, slo
 from tandem.plan.conditions import Cause, ConditionState, Reason
 from tandem.plan.decisions import Decisions
 from tandem.plan.diagnosis import (
@@ -212,6 +212,7 @@ def _warnings(snapshot: Snapshot, decisions: Decisions) -> Iterator[str]:
         # While no worker is wanted, the nodes may well have been scaled away.
         nodes = snapshot.nodes if any(pool.desired_replicas for pool in decisions.pools.values()) else None
         yield from spec_warnings(snapshot.spec, snapshot.revisions[snapshot.update], nodes)
+        yield from racks.warnings(snapshot)
     if decisions.rollout and decisions.stable:
         old, new = (snapshot.revisions[name].served_name for name in (decisions.stable, decisions.rollout.revision))
         if old != new:

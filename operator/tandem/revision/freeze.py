@@ -3,17 +3,18 @@
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tandem.api import keys, limits
 from tandem.api.base import Json
+from tandem.api.pool import AllToAll
 from tandem.api.problems import Refusal
 from tandem.api.resource import InferenceDeployment
 from tandem.api.revision import Fabric, Placement, Resolved, Revision
 from tandem.api.site import Node, Site
 from tandem.api.spec import Spec
-from tandem.engines import checks, flags, parsers, transport
+from tandem.engines import batch, checks, experts, flags, parsers, transport
 from tandem.engines.base import Report, Worker
 from tandem.engines.registry import ENGINES
 from tandem.manifests import weights, workers
@@ -73,13 +74,11 @@ def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previo
     commits = _commits(deployment, lookups, previous, report)
     image = spec.engine.image or _default_image(spec, site, fabric, earlier if "engineImage" in kept else None, report)
     located = weights.locate(spec, site, image, commits, {which: f"unpinned-{inputs[which]}" for which in commits})
-    lines = {
-        role: flags.CommandLine(
-            ENGINES[spec.engine.name],
-            Worker(spec, role, placement, fabric, facts, located.paths[MODEL], located.paths.get(DRAFT)),
-        )
-        for role, placement in pools.items()
-    }
+    lines = {}
+    for role, placement in pools.items():
+        worker = Worker(spec, role, placement, fabric, facts, located.paths[MODEL], located.paths.get(DRAFT))
+        worker = replace(worker, all_to_all=_all_to_all(worker, earlier, kept))
+        lines[role] = flags.CommandLine(ENGINES[spec.engine.name], worker)
     templates = _templates(deployment, name, lines, image, located, lookups.nodes, report)
     revision = Revision(
         name=name,
@@ -92,10 +91,11 @@ def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previo
             router_image=earlier.router_image if earlier and "routerImage" in kept else site.images["router"],
             fabric=fabric,
             pools=pools,
+            all_to_all={role: line.worker.all_to_all for role, line in lines.items() if line.worker.all_to_all},
         ),
         inputs=inputs | ({"slo": slo} if (slo := identity.slo_digest(spec)) else {}),
         templates=templates,
-        download=weights.build_job_template(deployment, name, located, templates[keys.DECODE]["spec"]),
+        download=weights.build_job_template(deployment, site, name, located, templates[keys.DECODE]["spec"]),
         service_account=spec.workers.service_account_name,
         gang=spec.scheduling.gang,
         queue_name=spec.scheduling.queue_name,
@@ -162,6 +162,14 @@ def _fabric(
         fabric = transport.choose(spec, pools, nodes, fabric)
     transport.advise(spec, pools, fabric, nodes, report)
     return fabric
+
+
+def _all_to_all(worker: Worker, earlier: Resolved | None, kept: Collection[str]) -> AllToAll | None:
+    """DeepEP needs more of the nodes than NCCL does, so an unrelated edit never turns it on."""
+    if written := worker.parallelism.all_to_all:
+        return written
+    never_had_it = earlier and f"{worker.role}.layout" in kept and worker.role not in earlier.all_to_all
+    return None if never_had_it or experts.chosen_by_hand(worker) else experts.default(worker, batch.decode_step)
 
 
 def _default_image(spec: Spec, site: Site, fabric: Fabric | None, earlier: Resolved | None, report: Report) -> str:

@@ -14,7 +14,7 @@ from tandem.api.units import seconds, size_bytes
 from tandem.manifests import weights
 
 _POOL_FIELDS = {"parallelism", "max_batch_tokens", "extra_args", "pod_template"}
-_SHAPES_LAYOUT = ("name", "revision", "configMapRef", "maxContextLength", "quantization", "speculative")
+_SHAPES_LAYOUT = ("name", "revision", "configMapRef", "maxContextLength", "yarn", "quantization", "speculative")
 
 
 def digest(value: object) -> str:
@@ -42,7 +42,7 @@ def worker_fields(spec: Spec) -> Json:
         fields["model"]["loopGuard"] = _written(spec.model.loop_guard)
     if spec.kv_cache.offload:
         fields["kvCache"]["offload"]["cpuMemory"] = size_bytes(spec.kv_cache.offload.cpu_memory)
-    if spec.kv_transfer.resources == {} and spec.kv_transfer.transport in ("RDMA", "EFA"):
+    if spec.kv_transfer.resources == {} and spec.kv_transfer.transport in ("RDMA", "EFA", "NVLink"):
         fields["kvTransfer"]["resources"] = {}  # Here empty is not the default: it means no NIC.
     if (drain := round(seconds(spec.drain_timeout) * 1000)) != 900_000:
         fields["drainTimeout"] = drain
@@ -72,7 +72,9 @@ def inputs(deployment: InferenceDeployment) -> dict[str, str]:
     for role, gpu in gpus.items():
         sources[f"{role}.gpu"] = gpu
         shape = [model, spec.engine.name, spec.kv_cache.dtype, spec.disaggregated, fields[role].get("parallelism")]
-        sources[f"{role}.layout"] = [gpu, *shape]
+        # Whole nodes suit a rack, and layouts that span them cost less there.
+        rack = ["NVLink"] if spec.kv_transfer.transport == "NVLink" else []
+        sources[f"{role}.layout"] = [gpu, *shape, *rack]
     refresh = deployment.metadata.annotations.get(keys.REFRESH_ANNOTATION, "")
     return {name: digest([source, refresh]) for name, source in sources.items()}
 

@@ -49,9 +49,9 @@ def _requests(pod: Json) -> dict[str, float]:
     return total
 
 
-def could_run(pod: Json, nodes: Iterable[Node]) -> list[Node]:
-    """`pod` is a pod's spec."""
-    asked = _requests(pod)
+def could_run(pod: Json, nodes: Iterable[Node], claimed: Mapping[str, int] | None = None) -> list[Node]:
+    """`pod` is a pod's spec, and `claimed` what its claims stand for."""
+    asked = {**_requests(pod), **(claimed or {})}
     return [
         node
         for node in nodes

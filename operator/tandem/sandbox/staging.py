@@ -29,8 +29,12 @@ _CLUSTER_FIELDS = (
     *("model.speculative.draftModel.source", "engine.image", "router.image", "router.gateway"),
     *("workers.serviceAccountName", "scheduling", "suspend", "paused"),
     "rollout.canary.fidelity.promptsConfigMapRef",
+    *(f"{part}gpu.deviceClassName" for part in ("", *(f"{role}." for role in ROLES))),
 )
 _NIC_FIELDS = ("kvTransfer.transport", "kvTransfer.resources", "kvTransfer.devices")
+_GPU_KERNELS = tuple(
+    f"{role}.parallelism.{name}" for role in ROLES for name in ("allToAll", "expertBalancing", "decodeContext")
+)
 _MODEL_FIELDS = ("model.loopGuard", "rollout.canary.fidelity.maxDivergence")
 _ENGINE_FIELDS = tuple(f"{part}.extraArgs" for part in ("engine", *ROLES))
 
@@ -92,7 +96,13 @@ def _fit(written: Json, engine: str) -> tuple[Json, list[str]]:
     body = deepcopy(written)
     same_engine = Spec.model_validate(body).engine.name == engine
     real = engine != "mocker"
-    unfit = (*_CLUSTER_FIELDS, *(() if same_engine else _ENGINE_FIELDS), *(_NIC_FIELDS if real else _MODEL_FIELDS))
+    unfit = (
+        *_CLUSTER_FIELDS,
+        *(() if same_engine else _ENGINE_FIELDS),
+        *((*_NIC_FIELDS, *_GPU_KERNELS) if real else _MODEL_FIELDS),
+    )
+    if Spec.model_validate(body).kv_transfer.transport == "NVLink":
+        unfit += ("kvTransfer.transport",)
     left_out = [f"spec.{path}" for path in unfit if _remove(body, path)]
     for part in ("workers", "router", *ROLES):
         if _trim_template(body.get(part) or {}, keep_env=real and same_engine):

@@ -7,14 +7,14 @@ from tandem.api.base import Json
 from tandem.api.problems import Problem, Refusal
 from tandem.api.revision import Placement
 from tandem.api.spec import Spec
-from tandem.api.units import size_bytes
 from tandem.manifests import queueing
 from tandem.simulate.job import Routing
 from tandem.sizing import memory
 from tandem.sizing.facts import ModelFacts
 from tandem.sizing.gpus import GPUS
+from tandem.sizing.search import in_rack, over_tcp
 from tandem.sizing.size import Sizing, size
-from tandem.sizing.transfer import TCP_GBPS
+from tandem.sizing.transfer import TCP_GBPS, crosses_nvlink
 from tandem.sizing.workload import Workload
 
 SYSTEMS = {
@@ -85,14 +85,14 @@ def one(spec: Spec, role: str, placement: Placement, work: Workload, model: str)
     }
     if spec.disaggregated:
         engine["kv_transfer_bytes_per_token"] = round(facts.kv_bytes_per_token)
-        engine["kv_transfer_bandwidth"] = TCP_GBPS if spec.kv_transfer.transport == "TCP" else GPUS[gpu].network
+        wire = GPUS[gpu].link if in_rack(spec) and crosses_nvlink(spec.engine.name) else GPUS[gpu].network
+        engine["kv_transfer_bandwidth"] = TCP_GBPS if over_tcp(spec) else wire
     if batch := spec.pools[role].max_batch_tokens:
         engine["max_num_batched_tokens"] = batch
         if spec.engine.name == "sglang":
             engine["sglang"] = {"chunked_prefill_size": batch}
-    if spec.kv_cache.offload and offloads(spec):
+    if (host := spec.offload_of(role)) and offloads(spec):
         token = max(1, round(layout.tensor * memory.sequence_bytes(work, layout, work.context) / work.context))
-        host = size_bytes(spec.kv_cache.offload.cpu_memory)
         blocks = min(host, host * placement.nodes // layout.data) // (token * engine["block_size"])
         engine |= {"kv_cache_bytes_per_token": token, "native_host_offload": {"num_host_blocks": max(1, blocks)}}
     return {"engine": engine, "dp_size": layout.data}
@@ -118,6 +118,11 @@ def left_out(spec: Spec) -> list[str]:
         f"kvCache.offload with {spec.engine.name}": spec.kv_cache.offload and not offloads(spec),
         "engine.extraArgs": spec.engine.extra_args,
         **{f"{role}.extraArgs": pool.extra_args for role, pool in spec.pools.items()},
+        **{
+            f"{role}.parallelism.{name}": pool.parallelism.to_json().get(name)
+            for role, pool in spec.pools.items()
+            for name in ("allToAll", "expertBalancing", "decodeContext")
+        },
         "router.extraArgs": spec.router.extra_args,
         "router.mode (round robin is assumed)": spec.router.mode not in ("KV", "RoundRobin"),
         "router.queue.limit (no request is refused)": spec.router.queue.limit,

@@ -26,6 +26,8 @@ class Gpu:
     narrowest: int
     """The fewest bits of a float that it multiplies natively."""
     per_node: int = 8
+    per_rack: int = 0
+    """GPUs that NVLink joins across nodes, if it does."""
 
     @property
     def memory(self) -> float:
@@ -51,10 +53,11 @@ GPUS = {
     "gh200": Gpu(95.6, 4000, 989, 450, 50, 8, per_node=1),
     "b200": Gpu(179, 7700, 2250, 900, 50, 4),
     "b300": Gpu(268.6, 7750, 2250, 900, 100, 4),
-    # Tandem does not claim multi-node NVLink domains, so between nodes these count on their NICs.
-    "gb200": Gpu(185, 8000, 2500, 900, 50, 4, per_node=4),
-    "gb300": Gpu(277.5, 8000, 2500, 900, 100, 4, per_node=4),
+    "gb200": Gpu(185, 8000, 2500, 900, 50, 4, per_node=4, per_rack=72),
+    "gb300": Gpu(277.5, 8000, 2500, 900, 100, 4, per_node=4, per_rack=72),
 }
+HOPPER = ("h20", "h100", "h100-pcie", "h100-nvl", "h200", "h200-nvl", "gh200")
+BLACKWELL = ("b200", "b300", "gb200", "gb300")
 
 # Label values known in advance, so that pods also keep off nodes of another type that do not exist yet.
 _AWS_NAMES = "t4 v100 a10g l4 l40s a100 h100 h200 b200 b300"

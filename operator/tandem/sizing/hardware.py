@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tandem.api.base import Json
+from tandem.api.keys import CONTAINER, DEVICE_CLASS_PREFIX
 from tandem.api.problems import Problem, Refusal
 from tandem.api.revision import Layout, Placement
 from tandem.api.site import Node
@@ -13,6 +15,7 @@ from tandem.sizing.gpus import GPUS, Gpu
 
 DEFAULT_RESOURCE = Placement().gpu_resource
 USUAL_PER_NODE = 8
+_NVIDIA_CLASS = "gpu.nvidia.com"
 
 
 @dataclass(frozen=True)
@@ -55,9 +58,30 @@ def gpu_path(spec: Spec, role: str, field: str) -> str:
     return f"spec.{role}.gpu.{field}" if field in own else f"spec.gpu.{field}"
 
 
+def resource_of(spec: Spec, role: str) -> str:
+    gpu = spec.gpu_of(role)
+    if gpu.device_class_name or brings_claim(spec, role):
+        return DEVICE_CLASS_PREFIX + (gpu.device_class_name or _NVIDIA_CLASS)
+    return gpu.resource_name or DEFAULT_RESOURCE
+
+
+def brings_claim(spec: Spec, role: str) -> bool:
+    """Whether the user's templates put a claim in place of the GPU resource, which they remove with `null`."""
+    written: list[Json] = []
+    for template in (spec.workers.pod_template, spec.pools[role].pod_template):
+        match template:
+            case {"spec": {"containers": [*containers]}}:
+                mains = (one for one in containers if isinstance(one, dict) and one.get("name") == CONTAINER)
+                written += (main["resources"] for main in mains if isinstance(main.get("resources"), dict))
+    name = spec.gpu_of(role).resource_name or DEFAULT_RESOURCE
+    sides = (resources.get(side) for resources in written for side in ("requests", "limits"))
+    removes = any(isinstance(side, dict) and side.get(name, "") is None for side in sides)
+    return removes and any(resources.get("claims") for resources in written)
+
+
 def resolve(spec: Spec, role: str, nodes: Sequence[Node] | None, previous: Placement | None) -> Hardware:
     written = spec.gpu_of(role)
-    resource = written.resource_name or DEFAULT_RESOURCE
+    resource = resource_of(spec, role)
     offering = [node for node in nodes or () if node.allocatable.get(resource)]
     if previous and previous.gpu_resource != resource:
         previous = None

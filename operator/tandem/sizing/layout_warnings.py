@@ -5,11 +5,13 @@ from dataclasses import replace
 
 from tandem.api.keys import DECODE, PREFILL
 from tandem.api.roles import ROLES
+from tandem.api.site import DYNAMO_VERSION
 from tandem.api.units import size_bytes
 from tandem.sizing import memory, rules, workload
 from tandem.sizing.hardware import gpu_path
-from tandem.sizing.search import Option, PoolSearch
+from tandem.sizing.search import Option, PoolSearch, in_rack
 
+OWN_IMAGE = f", in the version of Dynamo {DYNAMO_VERSION}; this works only if spec.engine.image has more"
 _USUAL_CONTEXT = 32768
 
 
@@ -30,6 +32,8 @@ def about_model(pool: PoolSearch) -> Iterator[str]:
 def about_pool(pool: PoolSearch, option: Option) -> Iterator[str]:
     yield from _nodes(pool, option)
     layout, hardware, path = option.layout, pool.hardware, f"spec.{pool.role}.parallelism"
+    for fault in rules.pinned(pool.spec, pool.role, pool.facts, hardware, layout):
+        yield f"{path}.{fault.field}: {fault.cause}{OWN_IMAGE}"
     if not hardware.gpu:
         known = f"{hardware.gpu_type} is not in the GPU table" if hardware.gpu_type else "the GPU type is not known"
         yield f"{gpu_path(pool.spec, pool.role, 'type')}: {known}, so memory was not checked and no size was chosen"
@@ -38,7 +42,7 @@ def about_pool(pool: PoolSearch, option: Option) -> Iterator[str]:
     facts = pool.work.facts
     if layout.data > 1 and not facts.experts:
         yield f"{path}.data: a dense model gains nothing from data ranks; more replicas do the same"
-    if facts.experts and facts.experts.count % layout.expert:
+    if facts.experts and facts.experts.count % layout.expert and not pool.work.balanced:
         yield f"{path}.expert: {layout.expert} does not divide the {facts.experts.count} experts, as some kernels need"
     if cause := rules.split_blocks(facts, layout):
         yield f"{path}.expert: each expert {cause}, which few kernels allow; set {layout.tensor * layout.data}"
@@ -80,7 +84,7 @@ def _nodes(pool: PoolSearch, option: Option) -> Iterator[str]:
     hardware, layout, spec = pool.hardware, option.layout, pool.spec
     if hardware.present is None and option.nodes > 1 and not spec.gpu_of(pool.role).per_node:
         yield f"spec.gpu.perNode: assumed {hardware.per_node} GPUs in a node; set it if yours differ"
-    if option.nodes > 1 and layout.tensor > layout.gpus // option.nodes:
+    if option.nodes > 1 and layout.tensor > layout.gpus // option.nodes and not in_rack(spec):
         yield (
             f"spec.{pool.role}.parallelism.tensor: {layout.tensor} spans nodes of {hardware.per_node} GPUs, so every "
             "layer waits for the network; that needs RDMA to be usable"
@@ -90,6 +94,8 @@ def _nodes(pool: PoolSearch, option: Option) -> Iterator[str]:
 def about_pair(searches: Mapping[str, PoolSearch], chosen: Mapping[str, Option]) -> Iterator[str]:
     prefill, decode = searches[PREFILL], searches[DECODE]
     spec, facts = decode.spec, decode.facts
+    if fault := rules.pinned_pair(spec, facts, chosen[PREFILL].layout, chosen[DECODE].layout, decode.hardware.gpu_type):
+        yield f"spec.decode.parallelism.{fault.field}: {fault.cause}{OWN_IMAGE}"
     if rules.reshuffles(spec, facts, chosen[PREFILL].layout, chosen[DECODE].layout):
         yield (
             "spec.decode.parallelism.tensor: SGLang moves KV slowly between unequal tensor sizes, and for some hybrid "

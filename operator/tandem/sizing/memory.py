@@ -7,7 +7,7 @@ from tandem.sizing.attention import Cache
 from tandem.sizing.facts import ModelFacts
 from tandem.sizing.gpus import GIB, Gpu
 from tandem.sizing.precision import BYTES
-from tandem.sizing.workload import Workload
+from tandem.sizing.workload import Workload, redundant_experts
 
 _RUNTIME_SHARE, _RUNTIME_LEAST = 0.04, 1.5 * GIB
 
@@ -38,7 +38,10 @@ def on_gpu(work: Workload, layout: Layout, gpu: Gpu) -> Memory:
     facts = work.facts
     stage = _stage_share(facts, layout)
     outer = 2 * (facts.embedding_parameters / min(2, layout.pipeline) + facts.encoder_parameters)
-    weights = (stage * (facts.common_bytes + facts.routed_bytes / layout.data) + outer) / layout.tensor
+    routed = facts.routed_bytes
+    if work.balanced and facts.experts:
+        routed *= 1 + redundant_experts(facts.experts.count, layout.expert) / facts.experts.count
+    weights = (stage * (facts.common_bytes + routed / layout.data) + outer) / layout.tensor
     draft = work.draft_bytes / (layout.tensor * (layout.data if facts.experts else 1))
     runtime = max(_RUNTIME_LEAST, _RUNTIME_SHARE * gpu.memory)
     return Memory(
@@ -59,7 +62,7 @@ def sequence_bytes(work: Workload, layout: Layout, tokens: float) -> float:
     """What one sequence takes on each GPU of its attention rank."""
     facts = work.facts
     cached = sum(entry_bytes(facts, cache, layout.tensor) * entries(cache, tokens) for cache in facts.attention.caches)
-    whole = cached * (1 + work.draft_kv_share) + facts.attention.state_bytes / layout.tensor
+    whole = cached * (1 + work.draft_kv_share) / work.decode_context + facts.attention.state_bytes / layout.tensor
     return whole * _stage_share(facts, layout)
 
 

@@ -36,9 +36,13 @@ def for_model(trial: Trial) -> list[Problem]:
     """What the spec asks of the model that it lacks, and then whatever would be refused next."""
     if not (facts := trial.facts):
         return []
-    problems, trial = _too_long(trial, facts.context)
+    problems, trial = _too_long(trial, workload.longest_context(trial.spec, facts))
     facts, speculative = workload.of(trial.spec, facts).facts, trial.spec.model.speculative
-    no_mtp = speculative and speculative.method == "mtp" and not (facts.mtp_layers or facts.doubts)
+    no_mtp = (
+        speculative
+        and speculative.method == "mtp"
+        and not (speculative.draft_model or facts.mtp_layers or facts.doubts)
+    )
     if not (problems or no_mtp):
         return []
     others = {name: trial.changed(_METHOD, method) for method, name in _METHODS.items()} if no_mtp else {"": trial}
@@ -69,8 +73,7 @@ def _too_long(trial: Trial, longest: int) -> tuple[list[Problem], Trial]:
             trial = trial.changed(f"spec.{role}.extra_args", [*pool.extra_args, flag, str(longest)])
         message = (
             f"{what} is more than the model's {longest} tokens; set {longest} or less, "
-            "or override rope_parameters and max_position_embeddings in engine.extraArgs "
-            "(vLLM: --hf-overrides, SGLang: --json-model-override-args)"
+            "or stretch the model's context with spec.model.yarn"
         )
         problems.append(Problem(path, message))
     return list(dict.fromkeys(problems)), trial

@@ -1,5 +1,6 @@
 """The layouts that an engine cannot start with. Each check returns the field at fault and why, or None."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tandem.api.revision import Layout
@@ -7,6 +8,7 @@ from tandem.api.roles import ROLES
 from tandem.api.spec import Spec
 from tandem.sizing import workload
 from tandem.sizing.facts import ModelFacts
+from tandem.sizing.gpus import BLACKWELL, HOPPER
 from tandem.sizing.hardware import Hardware
 
 ENGINES = {"vllm": "vLLM", "sglang": "SGLang", "trtllm": "TensorRT-LLM"}
@@ -16,8 +18,8 @@ _WHOLE_DENSE = _LIKE_DEEPSEEK | {"glm4_moe", "mimo_v2_flash", "minimax_m3", "min
 UNEQUAL_BLOCKS = "the model's recurrent layers give each tensor size its own KV block size"
 _USUAL_BLOCK = 128
 _VOCABULARY_PADDING = 64
-_HOPPER = ("h20", "h100", "h100-pcie", "h100-nvl", "h200", "h200-nvl", "gh200")
-_BLACKWELL = ("b200", "b300", "gb200", "gb300")
+_ONE_DATA_RANK = ("ngram", "draft", "dflash", "uno")
+"""The methods of speculation that SGLang cannot run with data ranks."""
 
 
 class Fault(NamedTuple):
@@ -27,11 +29,40 @@ class Fault(NamedTuple):
 
 def check(spec: Spec, role: str, facts: ModelFacts | None, hardware: Hardware, layout: Layout) -> Fault | None:
     return (
-        (facts and (_attention(facts, layout) or _feed_forward(spec, facts, layout) or _common(spec, facts, layout)))
-        or (facts and _fp4_on_hopper(spec, facts, hardware, layout))
-        or _engine(spec, role, layout)
+        (facts and (_attention(facts, layout) or _feed_forward(spec, role, facts, layout)))
+        or (facts and _common(spec, facts, layout))
+        or _engine(spec, layout)
+        or next((each for each in pinned(spec, role, facts, hardware, layout) if not waived(spec, role, each)), None)
         or _nodes(spec, hardware, layout)
     )
+
+
+def pinned(spec: Spec, role: str, facts: ModelFacts | None, hardware: Hardware, layout: Layout) -> Iterator[Fault]:
+    """What only the pinned version of the engine is known to lack."""
+    engine, speculative = spec.engine.name, spec.speculation_of(role)
+    method = speculative.method if speculative and engine == "sglang" else None
+    if facts and engine == "sglang" and not facts.doubts:
+        yield from filter(
+            None, (_common_in_sglang(spec, role, facts, layout), _fp4_on_hopper(spec, role, facts, hardware, layout))
+        )
+    if method in _ONE_DATA_RANK and layout.data > 1:
+        yield Fault("data", f"SGLang cannot run {method} speculation with data ranks")
+    if method == "uno" and layout.tensor > 1:
+        yield Fault("tensor", "SGLang runs uno speculation on one GPU only")
+    if layout.pipeline > 1 and engine == "vllm" and spec.disaggregated:
+        yield Fault("pipeline", "vLLM's NIXL connector cannot move KV to or from pipeline stages")
+    if layout.pipeline > 1 and method and (ROLES[role].generates or method not in ("mtp", "dspark")):
+        yield Fault("pipeline", f"SGLang cannot run {method} speculation in {role} pipeline stages")
+
+
+def waived(spec: Spec, role: str, fault: Fault) -> bool:
+    """Whoever brings an image and writes the size out may know better. The planner never takes that risk unasked."""
+    return bool(spec.engine.image and getattr(spec.pools[role].parallelism, fault.field))
+
+
+def _has_all_to_all(spec: Spec, role: str, flags: str) -> bool:
+    """Or another of these flags."""
+    return workload.sends_to_experts(spec, role) or workload.mentions(spec, f"moe.a2a|{flags}")
 
 
 def _attention(facts: ModelFacts, layout: Layout) -> Fault | None:
@@ -48,7 +79,7 @@ def _attention(facts: ModelFacts, layout: Layout) -> Fault | None:
     return None
 
 
-def _feed_forward(spec: Spec, facts: ModelFacts, layout: Layout) -> Fault | None:
+def _feed_forward(spec: Spec, role: str, facts: ModelFacts, layout: Layout) -> Fault | None:
     formats, experts = facts.precision, facts.experts
     if cause := _bad_cut(facts.dense_width, layout.tensor, formats.block if formats.dense == "fp8" else 0):
         return Fault("tensor", f"the model's MLP {cause}")
@@ -56,8 +87,10 @@ def _feed_forward(spec: Spec, facts: ModelFacts, layout: Layout) -> Fault | None
         return Fault("expert", "the model has no experts to split") if layout.expert > 1 else None
     if layout.expert > experts.count:
         return Fault("expert", f"{layout.expert} is more than the model's {experts.count} experts")
-    # vLLM alone can give its ranks unequal numbers of experts.
-    if experts.count % layout.expert and spec.engine.name != "vllm":
+    # vLLM alone can give its ranks unequal numbers of experts. Balancing fills them up with copies.
+    if experts.count % layout.expert and not (
+        spec.engine.name == "vllm" or spec.pools[role].parallelism.expert_balancing
+    ):
         return Fault("expert", f"{layout.expert} does not divide the model's {experts.count} experts")
     width = layout.tensor * layout.data
     if width % layout.expert == 0:
@@ -67,13 +100,13 @@ def _feed_forward(spec: Spec, facts: ModelFacts, layout: Layout) -> Fault | None
     return None
 
 
-def _fp4_on_hopper(spec: Spec, facts: ModelFacts, hardware: Hardware, layout: Layout) -> Fault | None:
+def _fp4_on_hopper(spec: Spec, role: str, facts: ModelFacts, hardware: Hardware, layout: Layout) -> Fault | None:
     """The kernel that SGLang takes there for DeepSeek V4's experts does not pad them."""
     case = (spec.engine.name, facts.family, facts.precision.routed)
-    if case != ("sglang", "deepseek_v4", "mxfp4") or hardware.gpu_type not in _HOPPER or not facts.experts:
+    if case != ("sglang", "deepseek_v4", "mxfp4") or hardware.gpu_type not in HOPPER or not facts.experts:
         return None
     width = facts.experts.width * layout.expert // (layout.tensor * layout.data)
-    if width % _USUAL_BLOCK == 0 or workload.mentions(spec, "moe.(runner|a2a)"):
+    if width % _USUAL_BLOCK == 0 or _has_all_to_all(spec, role, "moe.runner"):
         return None
     cause = f"each GPU gets {width} of an expert's width, and SGLang's FP4 kernel for Hopper needs a multiple of 128"
     return Fault("expert", f"with expert {layout.expert}, {cause}")
@@ -86,27 +119,33 @@ def _common(spec: Spec, facts: ModelFacts, layout: Layout) -> Fault | None:
         return None
     if cause := _vocabulary_cut(facts, layout.tensor):
         return Fault("tensor", f"the model's vocabulary {cause}")
-    if engine == "sglang":
-        return _common_in_sglang(spec, facts, layout)
     # vLLM keeps the shared expert whole with both experts and data ranks split, and in some other families.
-    cut = facts.family in _LIKE_DEEPSEEK and (layout.data == 1 or layout.expert == 1)
+    cut = engine == "vllm" and facts.family in _LIKE_DEEPSEEK and (layout.data == 1 or layout.expert == 1)
     if cut and (cause := _shared_cut(facts, layout.tensor)):
         return Fault("tensor", f"the model's shared expert {cause}")
     return None
 
 
-def _common_in_sglang(spec: Spec, facts: ModelFacts, layout: Layout) -> Fault | None:
+def _common_in_sglang(spec: Spec, role: str, facts: ModelFacts, layout: Layout) -> Fault | None:
     """SGLang cuts them over the data ranks too, unless it is told otherwise."""
-    width, like_deepseek = layout.tensor * layout.data, facts.family in _LIKE_DEEPSEEK
-    for part, cause, whole, flags in (
-        ("MLP", _dense_cut(facts, width), facts.family in _WHOLE_DENSE, "moe.a2a|dense.(mlp|tp)"),
-        ("shared expert", _shared_cut(facts, width), like_deepseek, "moe.a2a|shared.expert"),
-        ("vocabulary", _vocabulary_cut(facts, width), like_deepseek, "dp.lm.head"),
+    width, known = layout.tensor * layout.data, like_deepseek(facts)
+    for part, cause, whole in (
+        (
+            "MLP",
+            _dense_cut(facts, width),
+            facts.family in _WHOLE_DENSE or _has_all_to_all(spec, role, "dense.(mlp|tp)"),
+        ),
+        ("shared expert", _shared_cut(facts, width), known or _has_all_to_all(spec, role, "shared.expert")),
+        ("vocabulary", _vocabulary_cut(facts, width), known or workload.mentions(spec, "dp.lm.head")),
     ):
-        if cause and not whole and not workload.mentions(spec, flags):
+        if cause and not whole:
             field = "data" if layout.data > 1 else "tensor"
             return Fault(field, f"SGLang cuts the model's {part} over tensor x data; it {cause}")
     return None
+
+
+def like_deepseek(facts: ModelFacts | None) -> bool:
+    return facts is not None and facts.family in _LIKE_DEEPSEEK
 
 
 def needs_whole_dense(facts: ModelFacts | None, layout: Layout) -> bool:
@@ -152,7 +191,8 @@ def _bad_cut(width: int, ways: int, block: int) -> str | None:
     return None
 
 
-def _engine(spec: Spec, role: str, layout: Layout) -> Fault | None:
+def _engine(spec: Spec, layout: Layout) -> Fault | None:
+    """Sizes that the engine's flags cannot express."""
     engine, width = spec.engine.name, layout.tensor * layout.data
     if width % layout.expert:
         return Fault("expert", f"{layout.expert} does not divide tensor x data, which is {width}")
@@ -160,15 +200,6 @@ def _engine(spec: Spec, role: str, layout: Layout) -> Fault | None:
         return Fault("expert", f"vLLM splits experts over all {width} GPUs of tensor x data, or not at all")
     if engine == "trtllm" and layout.data > 1 and layout.tensor > 1:
         return Fault("tensor", "TensorRT-LLM splits attention by tensor or by data, not by both")
-    method = spec.model.speculative.method if spec.model.speculative else None
-    if engine == "sglang" and layout.data > 1 and method in ("ngram", "draft"):
-        return Fault("data", f"SGLang cannot run {method} speculation with data ranks")
-    if layout.pipeline == 1:
-        return None
-    if engine == "vllm" and spec.disaggregated:
-        return Fault("pipeline", "vLLM's NIXL connector cannot move KV to or from pipeline stages")
-    if engine == "sglang" and method and (ROLES[role].generates or method != "mtp"):
-        return Fault("pipeline", f"SGLang cannot run {method} speculation in {role} pipeline stages")
     return None
 
 
@@ -191,6 +222,13 @@ def _nodes(spec: Spec, hardware: Hardware, layout: Layout) -> Fault | None:
 def check_pair(
     spec: Spec, facts: ModelFacts | None, prefill: Layout, decode: Layout, gpu_type: str | None = None
 ) -> Fault | None:
+    fault = pinned_pair(spec, facts, prefill, decode, gpu_type)
+    return None if fault and all(waived(spec, role, fault) for role in spec.pools) else fault
+
+
+def pinned_pair(
+    spec: Spec, facts: ModelFacts | None, prefill: Layout, decode: Layout, gpu_type: str | None
+) -> Fault | None:
     """What the engine checks only when the first request crosses from prefill to decode. `gpu_type` is decode's."""
     low, high = sorted((prefill.tensor, decode.tensor))
     sizes = f"tensor {prefill.tensor} on prefill and {decode.tensor} on decode"
@@ -207,7 +245,7 @@ def check_pair(
             )
     if facts and unequal_blocks(spec, facts, prefill, decode):
         # Some kernels take a decode block that is a multiple of prefill's; those for MLA on Blackwell do not.
-        certain = decode.tensor > prefill.tensor or (facts.attention.latent and gpu_type in _BLACKWELL)
+        certain = decode.tensor > prefill.tensor or (facts.attention.latent and gpu_type in BLACKWELL)
         if certain and not _sets_blocks(spec):
             return Fault("tensor", f"vLLM cannot move KV between {sizes}: {UNEQUAL_BLOCKS}")
     return None

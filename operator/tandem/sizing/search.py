@@ -9,7 +9,7 @@ from tandem.api.revision import Layout
 from tandem.api.roles import ROLES
 from tandem.api.spec import Spec
 from tandem.api.units import seconds
-from tandem.sizing import memory, rules, workload
+from tandem.sizing import features, memory, rules, workload
 from tandem.sizing.facts import ModelFacts
 from tandem.sizing.gpus import GIB
 from tandem.sizing.hardware import Hardware
@@ -130,9 +130,17 @@ class PoolSearch:
 
         Only `wide` includes those far larger than the model needs, which the other pool may call for.
         """
+        layouts = list(self.layouts(self.given))
+        fitting = [layout for layout in layouts if not features.unmet(self.spec, self.role, self.facts, layout)]
+        whole = [layout for layout in fitting if not in_rack(self.spec) or layout.gpus % self.hardware.per_node == 0]
+        # Where none suits the pool's other settings, the engine's checks name the setting at fault.
+        tiers = {len(tier): tier for tier in (whole, fitting, layouts)}
+        return next(filter(None, (self._with_room(tier, wide) for tier in tiers.values())), [])
+
+    def _with_room(self, layouts: list[Layout], wide: bool) -> list[Layout]:
         roomy: list[Layout] = []
         cramped: list[Layout] = []
-        for layout in self.layouts(self.given):
+        for layout in layouts:
             if roomy and layout.gpus > self._largest(roomy[0].gpus, wide):
                 break
             if not self.fault(layout):
@@ -163,7 +171,7 @@ class PoolSearch:
             return None
         per_pod = layout.gpus // self.hardware.nodes_for(layout)
         network = TCP_GBPS / per_pod if over_tcp(self.spec) else gpu.network
-        replica = Replica(self.spec.engine.name, work, layout, gpu, per_pod, network)
+        replica = Replica(self.spec.engine.name, work, layout, gpu, per_pod, network, in_rack(self.spec))
         # Sequences share the blocks of their prefix, except on SGLang's decode workers, which keep no prefix cache.
         shares = not (self.spec.engine.name == "sglang" and self.spec.disaggregated)
         prefix = memory.sequence_bytes(work, layout, work.cached * shares) - memory.state_bytes(work, layout)
@@ -199,6 +207,10 @@ class PoolSearch:
 def over_tcp(spec: Spec) -> bool:
     """Layouts are chosen before the nodes' NICs are read, so `Auto` counts as RDMA."""
     return spec.kv_transfer.transport == "TCP"
+
+
+def in_rack(spec: Spec) -> bool:
+    return spec.kv_transfer.transport == "NVLink"
 
 
 def in_time(spec: Spec, prefill: float, transfer: float) -> bool:

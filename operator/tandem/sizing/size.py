@@ -66,7 +66,7 @@ def _simulated(spec: Spec, role: str, nodes: Sequence[Node] | None) -> Placement
     gpu, layout = spec.gpu_of(role), Layout(**written_sizes(spec, role))
     gpu_type = gpus.canonical(gpu.type) if gpu.type else None
     per_node = hardware.resolve(spec, role, nodes, None).per_node if gpu.type else gpu.per_node or layout.gpus
-    placed = Hardware(gpu_type, per_node, gpu.resource_name or hardware.DEFAULT_RESOURCE).place(layout)
+    placed = Hardware(gpu_type, per_node, hardware.resource_of(spec, role)).place(layout)
     return placed.model_copy(update={"gpus_per_node": gpu.per_node})
 
 

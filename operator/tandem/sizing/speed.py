@@ -26,6 +26,8 @@ class Replica:
     gpus_per_pod: int
     network: float
     """GB/s per GPU between nodes."""
+    in_rack: bool = False
+    """NVLink joins its nodes, so they are as near as the GPUs of one."""
 
     def prefill_seconds(self, *, cached: int | None = None) -> float:
         """One prompt on each attention rank, less its `cached` tokens: by default, the workload's shared prefix."""
@@ -53,11 +55,11 @@ class Replica:
         length = self.work.prompt + self.work.reply / 2
         read, flops = 2 * facts.attention.state_bytes / tensor / self._bandwidth, 0.0
         for cache in facts.attention.caches:
-            entries = min(memory.entries(cache, length), cache.reads or length)
+            entries = min(memory.entries(cache, length), cache.reads or length) / self.work.decode_context
             bandwidth = self._bandwidth if cache.index else self._kv_bandwidth
             read += entries * memory.entry_bytes(facts, cache, tensor) / bandwidth
             if facts.attention.latent and not cache.index:
-                flops += 4 * entries * cache.layers * cache.width * facts.heads / tensor
+                flops += 4 * entries * cache.layers * cache.width * facts.heads * self.work.decode_context / tensor
         return max(read, flops / (self.gpu.tflops * 1e12 * self._kernels.attention))
 
     def pass_seconds(self, tokens: float) -> float:
@@ -132,7 +134,7 @@ class Replica:
     def _all_reduce(self, size: float, gpus: int) -> float:
         if gpus == 1:
             return 0
-        local, kernels = gpus <= self.gpus_per_pod, self._kernels
+        local, kernels = self.in_rack or gpus <= self.gpus_per_pod, self._kernels
         link, hop = (self.gpu.link, kernels.hop) if local else (min(self.gpu.link, self.network), kernels.network_hop)
         return hop * gpus.bit_length() + 2 * (gpus - 1) / gpus * size / (link * 1e9 * kernels.link)
 

@@ -22,6 +22,11 @@ class Transfer:
     """What it takes of the time of all the links of one replica, by role."""
 
 
+def crosses_nvlink(engine: str) -> bool:
+    """Another node can map only memory that has a fabric handle. SGLang gives its KV cache one only for Mooncake."""
+    return engine != "sglang"
+
+
 def between(prefill: Replica, decode: Replica, tokens: int, *, tcp: bool) -> Transfer:
     """The whole prompt moves, cached or not: a decode worker is not picked for what it has cached."""
     receivers = decode.layout.tensor
@@ -29,7 +34,8 @@ def between(prefill: Replica, decode: Replica, tokens: int, *, tcp: bool) -> Tra
     one, whole = [], {}
     for role, replica in ((PREFILL, prefill), (DECODE, decode)):
         # Over RDMA each GPU has its own NIC. Over TCP the GPUs of a pod share one.
-        each = TCP_GBPS / replica.gpus_per_pod if tcp else replica.gpu.network * _WIRE_SHARE
+        wire = replica.gpu.link if replica.in_rack and crosses_nvlink(replica.engine) else replica.gpu.network
+        each = TCP_GBPS / replica.gpus_per_pod if tcp else wire * _WIRE_SHARE
         one.append(max(each * replica.layout.tensor, TCP_GBPS))
         whole[role] = size / (each * replica.layout.gpus * 1e9)
     return Transfer(size, size / (min(one) * 1e9), whole)

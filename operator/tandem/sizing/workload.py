@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, replace
 
 from tandem.api.keys import DECODE
+from tandem.api.model import DRAFTLESS, Speculative
 from tandem.api.spec import Spec
 from tandem.sizing import catalog, precision
 from tandem.sizing.facts import ModelFacts
@@ -15,6 +16,8 @@ USABLE = 0.92
 """The share of a GPU that an engine takes."""
 _ASSUMED_CONTEXT = 8192
 _UNKNOWN_DRAFT_SHARE = 0.1
+_DRAFT_LAYERS = {"mtp": 1, "eagle": 1, "eagle3": 1, "medusa": 1, "uno": 1, "dspark": 3, "dflash": 5}
+"""What published drafts usually have. Other methods take a whole model."""
 # Settings that move weights or KV off the GPU, or change the model's shape, behind the typed fields' back.
 _MEMORY_FLAGS = re.compile(
     r"cpu.offload|offload.(group|num|params)|context.parallel|^-[dp]cp|cp.size|bitsandbytes|gguf"
@@ -41,7 +44,11 @@ class Workload:
     shared: float = 0
     """The share of a prompt that is cached already."""
     all_to_all: bool = False
-    """Whether extraArgs name a library, such as DeepEP, that sends a token only to its experts."""
+    """Whether the spec names a library, such as DeepEP, that sends a token only to its experts."""
+    balanced: bool = False
+    """Whether busy experts have copies."""
+    decode_context: int = 1
+    """GPUs that split each sequence's KV."""
 
     @property
     def prompt(self) -> int:
@@ -60,15 +67,32 @@ def of(spec: Spec, facts: ModelFacts, role: str = DECODE) -> Workload:
     facts, vllm = _with_precision(spec, facts, role), spec.engine.name == "vllm"
     asked = asked_context(spec, role)
     share = flag(spec, role, "--gpu-memory-utilization") if vllm else ""
-    traffic = spec.workload
+    traffic, parallelism = spec.workload, spec.pools[role].parallelism
     return replace(
-        _with_draft(spec, facts, asked or facts.context or _ASSUMED_CONTEXT),
+        _with_draft(spec.speculation_of(role), facts, asked or longest_context(spec, facts) or _ASSUMED_CONTEXT),
         usable=float(share) if re.fullmatch(r"0?\.[0-9]+|1(\.0*)?", share) else USABLE,
         needs_context=bool(asked) or (vllm and flagged_context(spec, role).lower() not in ("auto", "-1")),
         lengths=(traffic.input_tokens, traffic.output_tokens) if traffic else (PROMPT_TOKENS, REPLY_TOKENS),
         shared=traffic.shared_prefix_percentage / 100 if traffic else 0,
-        all_to_all=mentions(spec, "all2all.backend|moe.a2a"),
+        all_to_all=sends_to_experts(spec, role) or mentions(spec, "all2all.backend|moe.a2a"),
+        balanced=parallelism.expert_balancing,
+        decode_context=parallelism.decode_context or 1,
     )
+
+
+def sends_to_experts(spec: Spec, role: str) -> bool:
+    return spec.pools[role].parallelism.all_to_all in ("DeepEP", "NVLink")
+
+
+def redundant_experts(experts: int, ways: int) -> int:
+    """Copies to balance with: the recipes' 32, or an eighth of a smaller model's, rounded up to fill every GPU."""
+    least = min(32, max(1, experts // 8))
+    return least + -(experts + least) % ways
+
+
+def longest_context(spec: Spec, facts: ModelFacts) -> int:
+    """0 if the model declares none."""
+    return spec.model.yarn.context if spec.model.yarn else facts.context
 
 
 def context_flag(spec: Spec) -> str:
@@ -96,16 +120,14 @@ def flag(spec: Spec, role: str, name: str) -> str:
     return value
 
 
-def _with_draft(spec: Spec, facts: ModelFacts, context: int) -> Workload:
-    speculative = spec.model.speculative
-    if not speculative or speculative.method == "ngram":
+def _with_draft(speculative: Speculative | None, facts: ModelFacts, context: int) -> Workload:
+    if not speculative or speculative.method in DRAFTLESS:
         return Workload(facts, context)
     layer_bytes = (facts.common_bytes + facts.routed_bytes) / facts.layers
-    if speculative.method == "mtp":
-        return Workload(facts, context, layer_bytes, 1 / facts.layers)
-    if speculative.method == "eagle3":
-        # One dense 16-bit layer and a language-model head.
-        return Workload(facts, context, 2 * 16 * facts.hidden**2 + facts.embedding_parameters, 1 / facts.layers)
+    if layers := _DRAFT_LAYERS.get(speculative.method):
+        # A checkpoint of its own has dense 16-bit layers and a language-model head.
+        own = layers * 2 * 16 * facts.hidden**2 + facts.embedding_parameters
+        return Workload(facts, context, own if speculative.draft_model else layers * layer_bytes, layers / facts.layers)
     if speculative.draft_model and (draft := catalog.lookup(speculative.draft_model.name)):
         return Workload(
             facts, context, draft.weight_bytes, draft.kv_bytes_per_token / (facts.kv_bytes_per_token or 1e9)

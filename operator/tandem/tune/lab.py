@@ -40,7 +40,7 @@ class Simulator(Protocol):
 def check(spec: Spec, config: Json | None) -> None:
     """Raises the Refusal that `tandem plan` would."""
     revision = freeze(InferenceDeployment(metadata=_OWNER, spec=spec), Lookups(config=config), Site(), None)
-    router.build_deployment(_OWNER, spec, revision.resolved.router_image, 0)
+    router.build_deployment(_OWNER, spec, Site(), revision.resolved.router_image, 0)
 
 
 class Lab:

@@ -23,7 +23,7 @@ from sglang.srt.configs.load_config import LoadConfig
 from sglang.srt.configs.model_config import ModelConfig
 from sglang.srt.distributed import parallel_state
 from sglang.srt.layers.dp_attention import initialize_dp_attention
-from sglang.srt.layers.moe import initialize_moe_config
+from sglang.srt.layers.moe import get_moe_a2a_backend, initialize_moe_config
 from sglang.srt.model_executor.model_runner_components.moe_ep_setup import check_quantized_moe_compatibility
 from sglang.srt.model_loader import loader
 from sglang.srt.parser.reasoning_parser import ReasoningParser
@@ -73,7 +73,13 @@ def build(argv, card):
         quantization = loader._get_quantization_config(model, LoadConfig())
         with building(), mock.patch.object(distributed, "get_pp_indices", lambda *_: (0, gpu.LAYERS)):
             loader._initialize_model(model, LoadConfig(), quantization)
-    return {"requests": runtime_context.get_schedule().max_running_requests}
+    return {
+        "requests": runtime_context.get_schedule().max_running_requests,
+        "all_to_all": get_moe_a2a_backend().value,
+        "copies": engine.enable_eplb and engine.ep_num_redundant_experts,
+        "context": model.context_len,
+        "rope": getattr(model.hf_text_config, "rope_parameters", None),
+    }
 
 
 def vocabulary():

@@ -87,6 +87,12 @@ def build(argv, card):
         "block": cache.block_size,
         "state": cache.mamba_page_size_padded,
         "sequences": config.scheduler_config.max_num_seqs,
+        "step": config.scheduler_config.max_num_batched_tokens,
+        "all_to_all": sizes.all2all_backend,
+        "copies": sizes.enable_eplb and sizes.eplb_config.num_redundant_experts,
+        "decode_context": sizes.decode_context_parallel_size,
+        "context": config.model_config.max_model_len,
+        "rope": getattr(config.model_config.hf_text_config, "rope_parameters", None),
     }
 
 

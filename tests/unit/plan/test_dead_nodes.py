@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tandem.api.site import DEAD_NODE_TAINTS
+from tandem.api.site import DEAD_NODE_TAINTS, Site
 from tandem.manifests import router
 from tests.unit.plan.virtual import VirtualCluster
 from tests.unit.workers.building import deployment, frozen, pod
@@ -65,6 +65,6 @@ def test_workers_and_routers_leave_a_dead_node_soon_unless_their_template_says_o
     own = {"podTemplate": {"spec": {"tolerations": [{"key": UNREACHABLE, "operator": "Exists"}]}}}
     revision = frozen(prefill=own)
     made = deployment()
-    routers = router.build_deployment(made.metadata, made.spec, "image", 1)["spec"]["template"]["spec"]
+    routers = router.build_deployment(made.metadata, made.spec, Site(), "image", 1)["spec"]["template"]["spec"]
     assert patience(pod(revision)) == patience(routers) == {UNREACHABLE: 10, NOT_READY: 40}
     assert patience(pod(revision, "prefill")) == {UNREACHABLE: None, NOT_READY: 40}

@@ -5,13 +5,14 @@ import json
 import pytest
 
 from tandem.api.problems import Refusal
+from tandem.api.site import Site
 from tandem.manifests import queueing, router
 from tests.unit.workers.building import deployment, env, frozen
 
 
 def router_env(**changes):
     made = deployment(**changes)
-    pod = router.build_deployment(made.metadata, made.spec, "image", 1)["spec"]["template"]["spec"]
+    pod = router.build_deployment(made.metadata, made.spec, Site(), "image", 1)["spec"]["template"]["spec"]
     return {each["name"]: each.get("value") for each in pod["containers"][0]["env"]}
 
 

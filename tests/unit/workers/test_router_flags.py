@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from tandem.api import keys
 from tandem.api.problems import Refusal
-from tandem.api.site import DEFAULT_IMAGES
+from tandem.api.site import DEFAULT_IMAGES, Site
 from tandem.cli.main import cli
 from tandem.manifests import router
 from tests.unit.plan.rolling import serving
@@ -17,7 +17,7 @@ from tests.unit.workers.building import deployment, on_main
 def build(*arguments, site_image=DEFAULT_IMAGES["router"], **fields):
     """The routers' warnings."""
     made = deployment(router={"extraArgs": list(arguments), **fields})
-    router.build_deployment(made.metadata, made.spec, site_image, 1)
+    router.build_deployment(made.metadata, made.spec, Site(), site_image, 1)
     return router.warnings(made.spec.router)
 
 

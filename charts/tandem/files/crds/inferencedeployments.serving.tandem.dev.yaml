@@ -129,6 +129,23 @@ spec:
                     minimum: 16
                     type: integer
                     description: 'The longest prompt plus reply, in tokens. Default: the model''s own.'
+                  yarn:
+                    properties:
+                      factor:
+                        description: How many times longer the context becomes.
+                        maximum: 1024
+                        minimum: 1
+                        type: number
+                      originalContextLength:
+                        description: The length that the model was trained on. Its model card has both.
+                        maximum: 100000000
+                        minimum: 16
+                        type: integer
+                    required:
+                    - factor
+                    - originalContextLength
+                    type: object
+                    description: Stretches the model's context with YaRN. Answers to short prompts change too.
                   quantization:
                     maxLength: 64
                     pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
@@ -162,6 +179,13 @@ spec:
                         - mtp
                         - ngram
                         - draft
+                        - eagle
+                        - dflash
+                        - dspark
+                        - medusa
+                        - pard
+                        - suffix
+                        - uno
                         type: string
                       tokens:
                         description: 'Tokens proposed per step. Default: `3`.'
@@ -206,14 +230,21 @@ spec:
                         required:
                         - name
                         type: object
-                        description: The proposing model, for `eagle3` and `draft`.
+                        description: The proposing model. `mtp` and `dspark` need one only if the model's own checkpoint lacks
+                          their layers.
+                      pool:
+                        const: decode
+                        type: string
+                        description: 'Only this pool speculates. Default: every pool.'
                     required:
                     - method
                     type: object
                     description: Speculative decoding.
                     x-kubernetes-validations:
-                    - rule: has(self.draftModel) == (self.method in ['eagle3', 'draft'])
-                      message: eagle3 and draft need a draftModel; mtp and ngram take none
+                    - rule: '!(self.method in (has(self.draftModel) ? [''ngram'', ''suffix''] : [''eagle'', ''eagle3'', ''dflash'',
+                        ''medusa'', ''pard'', ''uno'', ''draft'']))'
+                      message: ngram and suffix take no draftModel, mtp and dspark may have one, and the other methods need
+                        one
                       fieldPath: .draftModel
                   loopGuard:
                     properties:
@@ -278,6 +309,11 @@ spec:
                     pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
                     type: string
                     description: 'The extended resource that stands for a GPU. Default: `nvidia.com/gpu`.'
+                  deviceClassName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    description: Takes GPUs by DRA from this DeviceClass, such as `gpu.nvidia.com`.
                   budget:
                     maximum: 1000000
                     minimum: 1
@@ -285,6 +321,10 @@ spec:
                     description: The most GPUs that all pools may hold together, counting surge and terminating pods.
                 type: object
                 description: The GPUs of every pool.
+                x-kubernetes-validations:
+                - rule: '!(has(self.resourceName) && has(self.deviceClassName))'
+                  message: set resourceName or deviceClassName, not both
+                  fieldPath: .deviceClassName
               workers:
                 properties:
                   serviceAccountName:
@@ -381,6 +421,23 @@ spec:
                         minimum: 1
                         type: integer
                         description: 'Ways that a MoE model''s experts are split. 1: each expert is tensor-sharded.'
+                      allToAll:
+                        enum:
+                        - AllGather
+                        - DeepEP
+                        - NVLink
+                        type: string
+                        description: 'How tokens reach their experts. Default: DeepEP where published recipes use it, else
+                          the engine''s choice.'
+                      expertBalancing:
+                        description: 'Keeps copies of busy experts, and moves them between GPUs as the load changes (EPLB).
+                          Default: `false`.'
+                        type: boolean
+                      decodeContext:
+                        maximum: 1024
+                        minimum: 1
+                        type: integer
+                        description: GPUs of a tensor group that split each sequence's KV cache. Only on vLLM.
                     type: object
                     description: How one replica is spread over GPUs.
                   gpu:
@@ -401,8 +458,17 @@ spec:
                         pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
                         type: string
                         description: 'The extended resource that stands for a GPU. Default: `nvidia.com/gpu`.'
+                      deviceClassName:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                        description: Takes GPUs by DRA from this DeviceClass, such as `gpu.nvidia.com`.
                     type: object
                     description: Overrides `spec.gpu` for this pool.
+                    x-kubernetes-validations:
+                    - rule: '!(has(self.resourceName) && has(self.deviceClassName))'
+                      message: set resourceName or deviceClassName, not both
+                      fieldPath: .deviceClassName
                   maxBatchTokens:
                     maximum: 1048576
                     minimum: 1024
@@ -509,6 +575,23 @@ spec:
                         minimum: 1
                         type: integer
                         description: 'Ways that a MoE model''s experts are split. 1: each expert is tensor-sharded.'
+                      allToAll:
+                        enum:
+                        - AllGather
+                        - DeepEP
+                        - NVLink
+                        type: string
+                        description: 'How tokens reach their experts. Default: DeepEP where published recipes use it, else
+                          the engine''s choice.'
+                      expertBalancing:
+                        description: 'Keeps copies of busy experts, and moves them between GPUs as the load changes (EPLB).
+                          Default: `false`.'
+                        type: boolean
+                      decodeContext:
+                        maximum: 1024
+                        minimum: 1
+                        type: integer
+                        description: GPUs of a tensor group that split each sequence's KV cache. Only on vLLM.
                     type: object
                     description: How one replica is spread over GPUs.
                   gpu:
@@ -529,8 +612,17 @@ spec:
                         pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
                         type: string
                         description: 'The extended resource that stands for a GPU. Default: `nvidia.com/gpu`.'
+                      deviceClassName:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                        description: Takes GPUs by DRA from this DeviceClass, such as `gpu.nvidia.com`.
                     type: object
                     description: Overrides `spec.gpu` for this pool.
+                    x-kubernetes-validations:
+                    - rule: '!(has(self.resourceName) && has(self.deviceClassName))'
+                      message: set resourceName or deviceClassName, not both
+                      fieldPath: .deviceClassName
                   maxBatchTokens:
                     maximum: 1048576
                     minimum: 1024
@@ -710,6 +802,12 @@ spec:
                         minimum: 0
                         pattern: ^[0-9]{1,15}(\.[0-9]{1,6})?(Ki|Mi|Gi|Ti|k|M|G|T)?$
                         x-kubernetes-int-or-string: true
+                      pool:
+                        enum:
+                        - prefill
+                        - decode
+                        type: string
+                        description: 'Only this pool offloads. Default: every pool.'
                     required:
                     - cpuMemory
                     type: object
@@ -719,12 +817,14 @@ spec:
               kvTransfer:
                 properties:
                   transport:
-                    description: '`Auto` reads the nodes. `RDMA` and `EFA` never fall back to TCP. Default: `Auto`.'
+                    description: '`Auto` reads the nodes. `RDMA` and `EFA` never fall back to TCP. `NVLink` is for GB200 and
+                      GB300 racks. Default: `Auto`.'
                     enum:
                     - Auto
                     - RDMA
                     - EFA
                     - TCP
+                    - NVLink
                     type: string
                   resources:
                     additionalProperties:

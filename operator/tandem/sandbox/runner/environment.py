@@ -12,7 +12,7 @@ from tandem.sandbox.runner.programs import CannotStart, expand
 _CONFIG_ERROR = "CreateContainerConfigError"
 
 
-def _field(pod: Json, ip: str, path: str) -> str:
+def pod_field(pod: Json, ip: str, path: str) -> str:
     if keyed := re.fullmatch(r"metadata\.(labels|annotations)\['(.*)'\]", path):
         return str(pod["metadata"].get(keyed[1], {}).get(keyed[2], ""))
     section, name = path.split(".")
@@ -34,7 +34,7 @@ async def _data(kube: Kube, namespace: str, kind: str, reference: Json) -> dict[
 async def _value(kube: Kube, pod: Json, ip: str, source: Json) -> str | None:
     namespace = pod["metadata"]["namespace"]
     if field := source.get("fieldRef"):
-        return _field(pod, ip, field["fieldPath"])
+        return pod_field(pod, ip, field["fieldPath"])
     for key, kind in ("secretKeyRef", "Secret"), ("configMapKeyRef", "ConfigMap"):
         if reference := source.get(key):
             value = (await _data(kube, namespace, kind.lower(), reference)).get(reference["key"])

@@ -14,6 +14,7 @@ from tandem.sandbox.errors import SandboxError
 from tandem.sandbox.mounts import LOCAL_HOSTS
 from tandem.sandbox.network import Network
 from tandem.sandbox.pki import write_private
+from tandem.sandbox.runner import volumes
 from tandem.sandbox.runner.container import Container, PodContext, timestamp
 from tandem.sandbox.runner.kube import Kube
 from tandem.sandbox.runner.programs import Programs
@@ -46,6 +47,7 @@ class Pod:
 
     def update(self, body: Json) -> None:
         self.context.body = body
+        volumes.publish_fields(body, self.context.ip, self.context.folder)
         grace = body["metadata"].get("deletionGracePeriodSeconds")
         if grace is not None and grace != self._grace:  # A later request may shorten the grace period.
             if self._deleting:
@@ -77,6 +79,7 @@ class Pod:
         for name in ("home", "account"):
             shutil.rmtree(folder / name, ignore_errors=True)  # A StatefulSet's pod has the name of its forerunner.
             (folder / name).mkdir(parents=True)
+        volumes.publish_fields(self.context.body, self.context.ip, folder)
         # Admission adds this volume unless the pod or its account opts out of a token.
         if not any(volume["name"].startswith("kube-api-access-") for volume in body["spec"].get("volumes", ())):
             return
