@@ -6,9 +6,9 @@ import pytest
 
 from tandem.api.problems import Refusal
 from tandem.sizing import features
-from tests.engines.specs import CONFIGS, EAGLE, LLAMA, SMALL, frozen
-from tests.engines.test_command_lines import understood
-from tests.engines.test_layouts import BUILT, build
+from tests.engines.specs import EAGLE, LLAMA, SMALL, frozen, launches
+from tests.engines.test_layouts import build
+from tests.unit.sizing.specs import config_of
 
 R1, FP4 = "deepseek-ai/DeepSeek-R1", "nvidia/GLM-5.2-NVFP4"
 
@@ -43,13 +43,12 @@ def test_vllm_keeps_a_low_latency_step_to_what_tandem_assumes(parsers, hub):
     assert seen["sequences"] <= seen["step"] == 256
 
 
-@pytest.mark.parametrize("engine", BUILT)
-def test_yarn_stretches_the_context_and_keeps_the_rope_base(parsers, hub, engine):
+def test_yarn_stretches_the_context_and_keeps_the_rope_base(parsers, hub):
     model = {"name": SMALL, "yarn": {"factor": 4, "originalContextLength": 32768}}
-    revision = frozen({"model": model, "engine": {"name": engine}, "gpu": {"type": "h200"}, "decode": {}})
-    seen, config = build(parsers, hub, revision, "decode"), (CONFIGS / f"{SMALL.replace('/', '--')}.json").read_text()
+    revision = frozen({"model": model, "gpu": {"type": "h200"}, "decode": {}})
+    seen = build(parsers, hub, revision, "decode")
     assert seen["context"] == 131072
-    assert (seen["rope"]["rope_type"], seen["rope"]["rope_theta"]) == ("yarn", json.loads(config)["rope_theta"])
+    assert (seen["rope"]["rope_type"], seen["rope"]["rope_theta"]) == ("yarn", config_of(SMALL)["rope_theta"])
 
 
 def test_vllm_splits_the_context_only_as_tandem_allows(parsers, hub, monkeypatch):
@@ -65,14 +64,29 @@ def test_vllm_splits_the_context_only_as_tandem_allows(parsers, hub, monkeypatch
         build(parsers, hub, frozen(spec(4)), "decode")
 
 
-@pytest.mark.parametrize(
-    ("engine", "method"),
-    [*(("vllm", each) for each in ("eagle", "dflash", "dspark", "medusa", "pard"))]
-    + [("sglang", each) for each in ("eagle", "dflash", "dspark", "uno")],
-)
-def test_the_engine_takes_each_method_of_speculation(parsers, hub, engine, method):
+def speculating(engine, method):
     """The drafts only stand in: none of the method's own kind is here."""
     model, draft = (LLAMA, EAGLE) if method == "eagle" else (SMALL, SMALL)
-    speculative = {"method": method, "draftModel": {"name": draft}}
+    speculative = {"method": method, "tokens": 5, "draftModel": {"name": draft}}
     spec = {"model": {"name": model, "speculative": speculative}, "engine": {"name": engine}, "gpu": {"type": "h200"}}
-    understood(parsers, hub, spec | {"decode": {"parallelism": {"tensor": 2 if model == LLAMA else 1}}})
+    return frozen(spec | {"decode": {"parallelism": {"tensor": 2 if model == LLAMA else 1}}})
+
+
+@pytest.mark.parametrize(
+    ("method", "architecture"),
+    [("eagle", None), ("medusa", None), ("pard", None), ("dflash", "DFlashDraftModel"), ("dspark", "Qwen3DSparkModel")],
+)
+def test_vllm_takes_each_method_of_speculation(parsers, hub, tmp_path, method, architecture):
+    [(argv, env)] = launches(speculating("vllm", method), "decode", hub)
+    if architecture:
+        (tmp_path / "config.json").write_text(json.dumps(config_of(SMALL) | {"architectures": [architecture]}))
+        index = argv.index("--speculative-config") + 1
+        argv[index] = json.dumps(json.loads(argv[index]) | {"model": str(tmp_path)})
+    seen = parsers["vllm"].ask("speculation", argv, env=env)
+    assert seen == {"method": "draft_model" if method == "pard" else method, "tokens": 5}
+
+
+@pytest.mark.parametrize("method", ["eagle", "dflash", "dspark", "uno"])
+def test_sglang_takes_each_method_of_speculation(parsers, hub, method):
+    seen = build(parsers, hub, speculating("sglang", method), "decode")
+    assert (seen["method"], seen["tokens"]) == (method.upper(), 6)

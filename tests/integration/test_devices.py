@@ -9,6 +9,7 @@ from tandem.sandbox.chat import chat
 from tandem.sandbox.nodes import StandInNode
 from tandem.sandbox.waiting import wait_until
 from tests.integration.serving import MODEL, edit, manifest, serve, status, workers
+from tests.integration.test_commands import tandem
 
 DRA = "resource.k8s.io/v1"
 GPU, CHANNEL = "gpu.nvidia.com", "compute-domain.nvidia.com"
@@ -50,7 +51,7 @@ def test_gpus_by_dra_are_allocated_counted_and_freed_for_a_rollout(sandbox, ns, 
 
     assert allocated(ns) == [1, 2, 2] and {pod["spec"]["nodeName"] for pod in workers(ns)} == {"dra"}
     assert status(ns)["pools"]["decode"]["wantedReplicas"] == 3 and chat(url, MODEL).ok
-    found = ns.sandbox.tandem("doctor").stdout
+    _, found = tandem(sandbox.kubeconfig, "doctor")
     assert f"1 with 5 h200 (DeviceClass {GPU})" in " ".join(found.split())
 
     # With no budget to go by, only the scheduler can say that the node is full.

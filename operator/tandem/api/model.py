@@ -128,7 +128,7 @@ class Model(Written):
     max_context_length: Annotated[int, Field(ge=16, le=100_000_000)] | None = None
     """The longest prompt plus reply, in tokens. Default: the model's own."""
     yarn: Yarn | None = None
-    """Stretches the model's context with YaRN. Answers to short prompts change too."""
+    """Stretches the model's context with YaRN. Answers to short prompts change too. Only on vLLM."""
     quantization: Word | None = None
     """Such as `fp8`. Default: what the checkpoint declares."""
     tool_call_parser: Word | None = None

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
-from tandem.api.base import Json
 from tandem.api.model import Speculative
 from tandem.api.pool import AllToAll, Parallelism
 from tandem.api.problems import Problem, Refusal
@@ -205,23 +204,6 @@ def parser_settings(spec: Spec) -> list[Setting]:
         Setting("--dyn-tool-call-parser", spec.model.tool_call_parser, "spec.model.toolCallParser"),
         Setting("--dyn-reasoning-parser", spec.model.reasoning_parser, "spec.model.reasoningParser"),
     ]
-
-
-def yarn_overrides(spec: Spec) -> Json | None:
-    """Keys of config.json."""
-    if not (yarn := spec.model.yarn):
-        return None
-    scaling = {
-        "rope_type": "yarn",
-        "factor": yarn.factor,
-        "original_max_position_embeddings": yarn.original_context_length,
-    }
-    return {"rope_scaling": scaling, "max_position_embeddings": yarn.context}
-
-
-def check_yarn(worker: Worker, report: Report) -> None:
-    if worker.spec.model.yarn and worker.facts and worker.facts.encoder_parameters:
-        report.refuse(YARN, "a vision model keeps its RoPE settings under text_config; override them in extraArgs")
 
 
 def check_stored(worker: Worker, wanted: str | None, read_only: str, report: Report) -> None:

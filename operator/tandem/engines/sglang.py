@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from tandem.engines import base, batch, experts, parsers
 from tandem.engines.base import LEADER, PARALLELISM, RENDEZVOUS_PORT, Engine, Ranks, Report, Setting, Worker, words
 from tandem.sizing import rules
+from tandem.sizing.gpus import BLACKWELL
 
 KV_DTYPES = words("auto bf16 bfloat16 fp4_mx_block16 fp8_e4m3 fp8_e5m2 mxfp8 nvfp4")
 QUANTIZATIONS = words(
@@ -60,7 +61,6 @@ def _settings(worker: Worker) -> list[Setting]:
         *_experts(worker),
         Setting("--trust-remote-code", model.trust_remote_code, "spec.model.trustRemoteCode"),
         Setting("--context-length", model.max_context_length, "spec.model.maxContextLength"),
-        Setting("--json-model-override-args", base.yarn_overrides(spec), base.YARN),
         Setting("--quantization", _quantization(worker), "spec.model.quantization"),
         Setting("--page-size", page, "spec.kvCache.blockSize" if spec.kv_cache.block_size else ""),
         Setting("--chunked-prefill-size", chunk, base.BATCH_TOKENS if worker.batch_tokens else ""),
@@ -139,7 +139,11 @@ def _check(worker: Worker, flags: Mapping[str, object], report: Report) -> None:
     report.one_of(spec, "spec.kvCache.dtype", _kv_dtype(worker), KV_DTYPES)
     report.one_of(spec, "spec.model.quantization", _quantization(worker), QUANTIZATIONS)
     _check_speculation(worker, report)
-    base.check_yarn(worker, report)
+    if model.yarn:
+        message = (
+            "SGLang's override drops the model's rope_theta; give all rope_parameters to --json-model-override-args"
+        )
+        report.refuse(base.YARN, f"{message} in spec.engine.extraArgs instead")
     experts.check(worker, report)
     experts.check_step(worker, batch.sglang_step(worker), "lower --max-running-requests", report)
     base.refuse_loop_guard(worker, report)
@@ -166,6 +170,10 @@ def _check(worker: Worker, flags: Mapping[str, object], report: Report) -> None:
 def _check_speculation(worker: Worker, report: Report) -> None:
     base.check_method(worker, _ALGORITHMS, report)
     base.check_mtp(worker, report)
+    gpu_type = worker.placement.gpu_type
+    if worker.speculative and worker.speculative.method == "uno" and gpu_type in BLACKWELL:
+        cause = f"SGLang runs uno only on FlashAttention 3, which the {gpu_type} lacks"
+        report.unsupported(worker.spec, "spec.model.speculative.method", cause, "use another method")
     dspark = worker.speculative and worker.speculative.method == "dspark"
     if dspark and worker.placement.layout.data > 1 and worker.all_to_all in ("DeepEP", "NVLink"):
         cause = f"SGLang cannot run dspark speculation over {worker.all_to_all}"

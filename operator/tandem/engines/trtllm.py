@@ -100,7 +100,7 @@ def _check(worker: Worker, flags: Mapping[str, object], report: Report) -> None:
         message = "TensorRT-LLM must be told the number of experts; supply config.json with spec.model.configMapRef"
         report.refuse(experts.BALANCING.format(role=worker.role), message)
     if spec.model.yarn:
-        report.refuse(base.YARN, "Tandem sets it only on vLLM and SGLang; use a checkpoint whose config.json has it")
+        report.refuse(base.YARN, "Tandem sets it only on vLLM; use a checkpoint whose config.json has it")
     if (speculative := worker.speculative) and speculative.pool and speculative.method not in DRAFTLESS:
         message = "TensorRT-LLM's recipes speculate in both pools, and the draft may get no KV for the prompt otherwise"
         report.warn("spec.model.speculative.pool", message)

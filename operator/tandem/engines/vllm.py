@@ -63,7 +63,7 @@ def _settings(worker: Worker) -> list[Setting]:
         Setting("--distributed-executor-backend", worker.placement.nodes > 1 and "mp", PARALLELISM),
         Setting("--trust-remote-code", model.trust_remote_code, "spec.model.trustRemoteCode"),
         Setting("--max-model-len", model.max_context_length, "spec.model.maxContextLength"),
-        Setting("--hf-overrides", base.yarn_overrides(spec), base.YARN),
+        Setting("--hf-overrides", _yarn(worker), base.YARN),
         Setting("--quantization", _own(worker.requantization), "spec.model.quantization"),
         Setting("--block-size", spec.kv_cache.block_size, "spec.kvCache.blockSize"),
         Setting("--kv-cache-dtype", _kv_dtype(worker), "spec.kvCache.dtype"),
@@ -79,6 +79,14 @@ def _settings(worker: Worker) -> list[Setting]:
         Setting("--enable-cumem-allocator", worker.in_rack and spec.disaggregated),
         *_speculation(worker),
     ]
+
+
+def _yarn(worker: Worker) -> Json | None:
+    """As `rope_parameters`, they would replace the model's rope_theta too."""
+    if not (yarn := worker.spec.model.yarn):
+        return None
+    scaling = {"factor": yarn.factor, "original_max_position_embeddings": yarn.original_context_length}
+    return {"rope_scaling": {"rope_type": "yarn", **scaling}, "max_position_embeddings": yarn.context}
 
 
 def _experts(worker: Worker) -> list[Setting]:
@@ -167,7 +175,8 @@ def _check(worker: Worker, flags: Mapping[str, object], report: Report) -> None:
     report.one_of(spec, "spec.kvCache.dtype", _kv_dtype(worker), KV_DTYPES)
     report.one_of(spec, "spec.model.quantization", _own(worker.requantization), QUANTIZATIONS)
     _check_speculation(worker, report)
-    base.check_yarn(worker, report)
+    if spec.model.yarn and worker.facts and worker.facts.encoder_parameters:
+        report.refuse(base.YARN, "a vision model keeps its RoPE settings under text_config; override them in extraArgs")
     experts.check(worker, report)
     experts.check_step(worker, batch.vllm_step(worker) or 0, "lower or remove the pool's batch size", report)
     base.check_stored(worker, _own(worker.requantization), "awq|gptq|wna16|modelopt_fp4", report)

@@ -73,7 +73,7 @@ def _too_long(trial: Trial, longest: int) -> tuple[list[Problem], Trial]:
             trial = trial.changed(f"spec.{role}.extra_args", [*pool.extra_args, flag, str(longest)])
         message = (
             f"{what} is more than the model's {longest} tokens; set {longest} or less, "
-            "or stretch the model's context with spec.model.yarn"
+            "or stretch it: on vLLM with spec.model.yarn, on SGLang with --json-model-override-args in engine.extraArgs"
         )
         problems.append(Problem(path, message))
     return list(dict.fromkeys(problems)), trial

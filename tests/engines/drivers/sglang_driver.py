@@ -11,7 +11,7 @@ import torch
 
 gpu.pretend()
 
-gpu.without_kernels("sgl_kernel", "flashinfer", "deep_gemm", "cutlass", "cuda", "tilelang", "flash_attn")
+gpu.without_kernels("sgl_kernel", "flashinfer", "deep_gemm", "cutlass", "cuda", "tilelang", "flash_attn", "deep_ep")
 torch.version.cuda = "13.0"
 torch.cuda.is_available = lambda: True
 torch.cuda.device_count = lambda: 8
@@ -77,8 +77,8 @@ def build(argv, card):
         "requests": runtime_context.get_schedule().max_running_requests,
         "all_to_all": get_moe_a2a_backend().value,
         "copies": engine.enable_eplb and engine.ep_num_redundant_experts,
-        "context": model.context_len,
-        "rope": getattr(model.hf_text_config, "rope_parameters", None),
+        "method": engine.speculative_algorithm,
+        "tokens": engine.speculative_num_draft_tokens,
     }
 
 

@@ -16,7 +16,7 @@ gpu.pretend()
 gpu.without_kernels("vllm._C_stable_libtorch", "vllm._moe_C_stable_libtorch", "vllm._qutlass_C")
 gpu.without_kernels("vllm.vllm_flash_attn._vllm_fa2_C", "vllm.vllm_flash_attn._vllm_fa3_C", "vllm.vllm_flash_attn.cute")
 gpu.without_kernels("vllm._flashmla_C", "vllm._flashmla_extension_C", "vllm._flashkda_C", "vllm._deepselect_C")
-gpu.without_kernels("deep_gemm", "flashinfer", "flashinfer_cubin", "cuda", "tilelang", "cutlass", "quack")
+gpu.without_kernels("deep_gemm", "flashinfer", "flashinfer_cubin", "cuda", "tilelang", "cutlass", "quack", "deep_ep")
 gpu.without_kernels("vllm.models.kimi_k3.nvidia.ops.latent_moe_tail")
 torch.ops._flashkda_C = SimpleNamespace(get_workspace_size=lambda *_: 1)
 torch.ops._C = torch.ops._moe_C = mock.MagicMock()
@@ -96,6 +96,13 @@ def build(argv, card):
     }
 
 
+def speculation(argv):
+    """Triton, which is not installed here, brings the newer model runner that some methods need."""
+    with mock.patch("vllm.config.vllm.HAS_TRITON", True):
+        config = args.parse_args(argv).engine_args.create_engine_config().speculative_config
+    return {"method": config.method, "tokens": config.num_speculative_tokens}
+
+
 def vocabulary():
     dynamo, engine = argparse.ArgumentParser(), args.FlexibleArgumentParser(add_help=False)
     args.DynamoRuntimeArgGroup().add_arguments(dynamo)
@@ -142,4 +149,4 @@ def loop(script):
     return asyncio.run(read()) | {"metrics": generate_latest(publisher.DYNAMO_COMPONENT_REGISTRY).decode()}
 
 
-serving.serve(parse, build, vocabulary, loop)
+serving.serve(parse, build, speculation, vocabulary, loop)

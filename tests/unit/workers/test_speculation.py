@@ -75,12 +75,13 @@ def test_offload_that_would_do_nothing_is_refused():
     assert "keep no prefix cache; set prefill" in refusal(engine={"name": "sglang"}, kvCache=offload)
 
 
-@pytest.mark.parametrize(("engine", "name"), [("vllm", "--hf-overrides"), ("sglang", "--json-model-override-args")])
-def test_yarn_stretches_the_context_up_to_its_factor(engine, name):
+def test_yarn_stretches_the_context_up_to_its_factor():
+    engine, name = "vllm", "--hf-overrides"
     yarn = {"yarn": {"factor": 4, "originalContextLength": 32768}}
     assert "spec.model.yarn" in refusal(model={"maxContextLength": 131072})
     revision = frozen(engine={"name": engine}, model=yarn | {"maxContextLength": 131072})
     assert json.loads(flag(revision, name))["max_position_embeddings"] == 131072
+    assert "drops the model's rope_theta" in refusal(model=yarn, engine={"name": "sglang"})
     assert "more than the model's 131072" in refusal(model=yarn | {"maxContextLength": 131073})
     assert "contradicts spec.model.yarn" in refusal(model=yarn, engine={"name": engine, "extraArgs": [name, '{"a":1}']})
 
