@@ -40,6 +40,8 @@ def structural(model: type[BaseModel], *, defaults: bool) -> Json:
             name = node.pop("$ref").rpartition("/")[2]
             return convert(root["$defs"][name] | node, name)
         out = {key: value for key, value in node.items() if key not in _DROPPED and value is not False}
+        if "const" in out:
+            out["enum"] = [out.pop("const")]
         if "description" in out:
             out["description"] = " ".join(out["description"].split())
             default = node.get("default")

@@ -108,8 +108,8 @@ def _speculation(worker: Worker) -> list[Setting]:
         "eagle-topk" if drafted else "ngram-max-bfs-breadth": 1,
         "num-draft-tokens": speculative.tokens + 1,  # It counts the token that is verified anyway.
     }
-    adapter = Setting("--uno-lora-path", method == "uno" and worker.draft_path, source)
-    return [*(Setting(f"--speculative-{name}", value, source) for name, value in values.items()), adapter]
+    uno = [Setting("--uno-lora-path", worker.draft_path, source), Setting("--attention-backend", "fa3")]
+    return [*(Setting(f"--speculative-{name}", value, source) for name, value in values.items()), *uno * (method == "uno")]
 
 
 def _ranks(worker: Worker) -> Ranks:

@@ -26,6 +26,7 @@ from vllm.platforms.cuda import NonNvmlCudaPlatform
 
 platforms.current_platform.__class__ = NonNvmlCudaPlatform  # Importing vLLM has already handed out the object.
 NonNvmlCudaPlatform.device_count = classmethod(lambda _: 8)
+NonNvmlCudaPlatform.is_cumem_allocator_available = lambda _: True
 
 from dynamo import _core
 from dynamo.vllm import args

@@ -145,7 +145,7 @@ spec:
                     - factor
                     - originalContextLength
                     type: object
-                    description: Stretches the model's context with YaRN. Answers to short prompts change too.
+                    description: Stretches the model's context with YaRN. Answers to short prompts change too. Only on vLLM.
                   quantization:
                     maxLength: 64
                     pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
@@ -233,9 +233,10 @@ spec:
                         description: The proposing model. `mtp` and `dspark` need one only if the model's own checkpoint lacks
                           their layers.
                       pool:
-                        const: decode
                         type: string
                         description: 'Only this pool speculates. Default: every pool.'
+                        enum:
+                        - decode
                     required:
                     - method
                     type: object
