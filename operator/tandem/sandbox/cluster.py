@@ -35,7 +35,7 @@ _API_FLAGS = ("--disable-admission-plugins=TaintNodesByCondition", "--endpoint-r
 _CONTROLLERS = (
     "clusterrole-aggregation", "deployment", "disruption", "endpointslice", "garbage-collector", "job", "namespace",
     "persistentvolume-binder", "persistentvolume-protection", "persistentvolumeclaim-protection", "replicaset",
-    "resourcequota", "serviceaccount", "statefulset", "taint-eviction",
+    "resourceclaim", "resourcequota", "serviceaccount", "statefulset", "taint-eviction",
     "daemonset",  # It makes the index of pods by node, without which taint-eviction finds none.
 )  # fmt: skip
 _OPERATOR = (sys.executable, "-P", "-m", "tandem", "operator")

@@ -17,6 +17,10 @@ torch.cuda.is_available = lambda: True
 torch.cuda.device_count = lambda: 8
 torch.cuda.is_initialized = lambda: True
 
+from flashinfer.comm import mnnvl
+
+mnnvl.CommBackend = object  # SGLang derives a class from it.
+
 from dynamo.sglang import args
 from sglang.srt import distributed, runtime_context
 from sglang.srt.configs.load_config import LoadConfig
