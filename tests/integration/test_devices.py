@@ -106,7 +106,8 @@ def test_replicas_stay_in_a_rack_and_the_router_pairs_them_there(sandbox, ns, of
     def pairs():
         replies = [chat(ns.service_url("chat"), MODEL, f"{number} " * 200, 2) for number in range(24)]
         assert all(reply.ok for reply in replies)
-        return {(reply.prefill_worker, reply.decode_worker) for reply in replies}
+        return Counter((reply.prefill_worker, reply.decode_worker) for reply in replies)
 
     wait_until(lambda: len({decode for _, decode in pairs()}) == 2, "the router to use both replicas")
-    assert len(pairs()) == 2
+    (one, often), (other, too) = pairs().most_common(2)
+    assert often + too >= 22 and not {*one} & {*other}  # By chance it would be about 14.
