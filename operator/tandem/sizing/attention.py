@@ -1,12 +1,14 @@
 """What a model's attention layers weigh and what they cache: GQA, MLA, sparse, windowed and recurrent."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tandem.sizing import families, keys, recurrent
 from tandem.sizing.config import Config
+from tandem.sizing.layers import ABSENT, BOTH, RECURRENT, WINDOW, window
 
-FULL, WINDOW, RECURRENT, ABSENT = "full", "window", "recurrent", "absent"
-_FULL_EVERY = {"gemma2": 2, "gemma3": 6, "gemma3_text": 6, "llama4": 4, "llama4_text": 4}
+_FP8_SCALES = 8
+"""Bytes of scales in each of DeepSeek V4's cache entries."""
 
 
 @dataclass(frozen=True)
@@ -41,90 +43,89 @@ class Attention:
     """Recurrent heads or output groups, which tensor ranks must share evenly."""
 
 
-def layer_kinds(config: Config, layers: int) -> list[str]:
-    if pattern := config.word("hybrid_override_pattern"):
-        return [{"m": RECURRENT, "*": FULL}.get(letter, ABSENT) for letter in pattern[:layers]]
-    if names := config.items("layer_types", "layers_block_type"):
-        return [_kind(str(name)) for name in names[:layers]]
-    if blocks := config.items("block_configs"):
-        return [FULL if Config(b).section("attention").size("n_heads_in_group") else ABSENT for b in blocks[:layers]]
-    if recurrent := config.section("linear_attn_config").items("kda_layers"):
-        return [RECURRENT if layer + 1 in recurrent else FULL for layer in range(layers)]
-    if flags := config.items("hybrid_layer_pattern"):
-        return [WINDOW if flag else FULL for flag in flags[:layers]]
-    if every := config.size("full_attention_interval"):
-        return [RECURRENT if (layer + 1) % every else FULL for layer in range(layers)]
-    if not _window(config) or config.get("use_sliding_window") is False:
-        return [FULL] * layers
-    period = config.get("sliding_window_pattern")
-    every = period if type(period) is int and period > 0 else _FULL_EVERY.get(config.word("model_type"), layers + 1)
-    return [WINDOW if (layer + 1) % every else FULL for layer in range(layers)]
-
-
-def _kind(name: str) -> str:
-    if "sliding" in name or "chunked" in name:
-        return WINDOW
-    if "linear" in name or "mamba" in name:
-        return RECURRENT
-    return ABSENT if name in ("moe", "mlp") else FULL
-
-
-def _window(config: Config) -> int:
-    return config.size("sliding_window", "attention_chunk_size")
-
-
-def read(config: Config, layers: int, hidden: int, heads: int) -> Attention:
+def read(config: Config, kinds: list[str], hidden: int, heads: int) -> Attention:
     if config.items("compress_ratios"):
-        return _compressed(config, layers, hidden, heads)
-    kinds = Counter(layer_kinds(config, layers))
+        return _compressed(config, len(kinds), hidden, heads)
+    attending = {layer: kind for layer, kind in enumerate(kinds) if kind not in (RECURRENT, ABSENT)}
     if config.size("kv_lora_rank"):
-        plain = _latent(config, kinds[FULL] + kinds[WINDOW], hidden, heads)
+        plain = _latent(config, len(attending), hidden, heads)
     else:
-        plain = _grouped(config, kinds, hidden, heads)
-    if not (count := kinds[RECURRENT]):
+        plain = _grouped(config, attending, len(kinds) - config.size("num_kv_shared_layers"), hidden, heads)
+    if not (count := kinds.count(RECURRENT) + kinds.count(BOTH)):
         return plain
-    parameters, state, groups = _recurrent(config, hidden)
-    total = plain.parameters + count * parameters
-    return Attention(total, plain.head_width, plain.caches, plain.latent, count * state, groups)
+    mixer = recurrent.read(config, hidden, heads)
+    parameters = plain.parameters + count * mixer.parameters
+    return replace(plain, parameters=parameters, state_bytes=count * mixer.state_bytes, groups=mixer.heads)
 
 
-def kv_heads(config: Config, heads: int) -> int:
+def _kv_heads(config: Config, heads: int) -> int:
     groups = (Config(block).section("attention").size("n_heads_in_group") for block in config.items("block_configs"))
     if group := max(groups, default=0):
         return max(1, heads // group)
     if config.get("multi_query") and not config.get("new_decoder_architecture"):
         return 1
-    return config.size("num_key_value_heads", "num_kv_heads", "multi_query_group_num") or heads
+    if config.get("multi_query_attention") is False:
+        return heads
+    return config.size(*keys.KV_HEADS) or heads
 
 
-def _grouped(config: Config, kinds: Counter[str], hidden: int, heads: int) -> Attention:
-    key = config.size("head_dim", "attention_head_dim", "kv_channels") or max(1, hidden // heads)
+def _key_width(config: Config, hidden: int, heads: int) -> int:
+    return config.size("head_dim", "attention_head_dim", "kv_channels") or max(1, hidden // heads)
+
+
+def _own_shapes(config: Config, attending: dict[int, str]) -> dict[int, Config]:
+    """Each layer's config, with what its kind or its own entry says in place of the common keys."""
+    listed = {key.lstrip("0") or "0": own for key, own in config.section("per_layer_config").values.items()}
+    sliding = config.section("attention_other_setting").values | {
+        "num_key_value_heads": config.get("swa_num_key_value_heads"),
+        "head_dim": config.get("swa_head_dim"),
+    }
+    full = {}
+    if config.family.startswith("gemma4") and not listed:
+        full["head_dim"] = config.size("global_head_dim") or 512
+        full["num_key_value_heads"] = config.size("num_global_key_value_heads") * bool(config.get("attention_k_eq_v"))
+    shapes = {}
+    for layer, kind in attending.items():
+        own = (sliding if kind == WINDOW else full) | Config(listed.get(str(layer), {})).values
+        shapes[layer] = Config(config.values | {key: value for key, value in own.items() if value})
+    return shapes
+
+
+def _grouped(config: Config, attending: dict[int, str], caching: int, hidden: int, heads: int) -> Attention:
+    """Layers from `caching` on read the KV of an earlier layer."""
     sparse = config.section("sparse_attention_config")
-    parameters, caches = 0, []
-    for kind in (FULL, WINDOW):
-        own_heads, own_key = (
-            (config.size("num_global_key_value_heads"), config.size("global_head_dim"))
-            if kind == FULL
-            else (config.size("swa_num_key_value_heads"), config.size("swa_head_dim"))
-        )
-        shared, k = own_heads or kv_heads(config, heads), own_key or key
-        v = config.size("v_head_dim") or k
-        gate = v if config.get("attn_output_gate") or config.word("model_type") == "qwen3_next" else 0
-        parameters += kinds[kind] * hidden * (heads * (k + v + gate) + shared * (k + v))
-        reads = sparse.size("sparse_topk_blocks") * sparse.size("sparse_block_size")
-        caches.append(Cache(kinds[kind], shared, k + v, _window(config) if kind == WINDOW else 0, reads))
+    reads = sparse.size("sparse_topk_blocks") * sparse.size("sparse_block_size")
+    gated = config.get("attn_output_gate")
+    gates = config.family in families.GATED_ATTENTION if gated is None else bool(gated)
+    source, query_rank = config.size("attention_hidden_size") or hidden, config.size("share_q_dim")
+    weights, alike = [], Counter[Cache]()
+    for layer, own in _own_shapes(config, attending).items():
+        queries, key = own.size(*keys.HEADS) or heads, _key_width(own, hidden, heads)
+        shared, value = _kv_heads(own, queries), own.size("v_head_dim") or key
+        each = query_rank * (source + queries * key) or source * queries * key
+        each += hidden * queries * value * (1 + gates)
+        if layer < caching:
+            each += source * shared * (key + value)
+            alike[Cache(1, shared, key + value, window(own) if attending[layer] == WINDOW else 0, reads)] += 1
+        weights.append(each)
+    caches = [replace(cache, layers=alike[cache]) for cache in sorted(alike, key=lambda cache: cache.window)]
     indexed = sum(map(bool, sparse.items("sparse_attention_freq")))
     caches.append(Cache(indexed, 1, sparse.size("sparse_index_dim"), index=True))
-    return Attention(parameters, key + (config.size("v_head_dim") or key), _present(caches))
+    key = _key_width(config, hidden, heads)
+    distinct = weights[: config.size("num_mem_blocks") or None]  # Zamba's layers take turns with a few blocks.
+    return Attention(sum(distinct), key + (config.size("v_head_dim") or key), _present(caches))
 
 
 def _latent(config: Config, layers: int, hidden: int, heads: int) -> Attention:
     rank, query_rank = config.size("kv_lora_rank"), config.size("q_lora_rank")
-    rope, plain, value = (config.size(key) for key in ("qk_rope_head_dim", "qk_nope_head_dim", "v_head_dim"))
+    rope, plain = config.size("qk_rope_head_dim"), config.size("qk_nope_head_dim")
+    value = config.size("v_head_dim") or hidden // heads
     query = heads * (plain + rope)
     each = query_rank * (hidden + query) if query_rank else hidden * query
     each += hidden * (rank + rope) + rank * heads * (plain + value)
     each += hidden * heads * value * (2 if config.get("mla_use_output_gate") else 1)
+    if config.family in families.EXPANDS_LATENT:
+        return Attention(layers * each, plain + rope + value, _present([Cache(layers, heads, 2 * (plain + rope))]))
     indexed = layers - config.items("indexer_types").count("shared")
     index_width = config.size("index_head_dim")
     indexer = index_width * (query_rank * config.size("index_n_heads") + hidden)
@@ -143,27 +144,15 @@ def _compressed(config: Config, layers: int, hidden: int, heads: int) -> Attenti
     ratios = Counter(
         Config({"compress_ratios": r}).size("compress_ratios") for r in config.items("compress_ratios")[:layers]
     )
-    caches = [Cache(layers, 1, width, _window(config))]
+    # The engines cache it in FP8, except for the rotary part.
+    entry = width + config.size("qk_rope_head_dim") + _FP8_SCALES
+    caches = [Cache(layers, 1, entry, window(config))]
     for rank, ratio in enumerate(sorted(set(ratios) - {0})):
         # Only the least compressed layers are long enough to need an indexer.
-        caches.append(Cache(ratios[ratio], 1, width, reads=0 if rank else config.size("index_topk"), stride=ratio))
+        caches.append(Cache(ratios[ratio], 1, entry, reads=0 if rank else config.size("index_topk"), stride=ratio))
         if not rank:
             caches.append(Cache(ratios[ratio], 1, config.size("index_head_dim"), stride=ratio, index=True))
     return Attention(layers * each, 2 * width, _present(caches), latent=True, groups=config.size("o_groups"))
-
-
-def _recurrent(config: Config, hidden: int) -> tuple[int, int, int]:
-    """One layer's parameters, its state in bytes (kept in FP32), and its heads."""
-    if (delta := config.section("linear_attn_config")).values:
-        heads, width = delta.size("num_heads"), delta.size("head_dim")
-        return hidden * heads * width * (5 if delta.get("use_full_rank_gate") else 4), 4 * heads * width**2, heads
-    if heads := config.size("linear_num_value_heads"):
-        key_heads, key = config.size("linear_num_key_heads"), config.size("linear_key_head_dim")
-        value = config.size("linear_value_head_dim")
-        return hidden * (2 * key_heads * key + 3 * heads * value), 4 * heads * key * value, key_heads
-    heads, state = config.size("mamba_num_heads", "mamba_n_heads"), config.size("ssm_state_size", "mamba_d_state")
-    inner = heads * config.size("mamba_head_dim", "mamba_d_head") or 2 * hidden
-    return hidden * (3 * inner + 2 * config.size("n_groups", "mamba_n_groups") * state), 4 * inner * state, heads
 
 
 def _present(caches: list[Cache]) -> tuple[Cache, ...]:

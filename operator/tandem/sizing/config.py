@@ -5,7 +5,8 @@ from typing import Any
 from tandem.api.base import Json
 from tandem.api.problems import Problem, Refusal
 
-_NESTED = ("text_config", "llm_config", "language_config")
+_NESTED = ("thinker_config", "text_config", "llm_config", "language_config")
+_GROUPED = ("attn_config", "ffn_config")
 _LARGEST = 10**9
 MAX_LAYERS = 1024
 
@@ -21,12 +22,21 @@ class Config:
             raise unreadable(f"has {_short(values)} where an object belongs")
         self.values: Json = values
 
+    @property
+    def family(self) -> str:
+        return self.word("model_type").removesuffix("_text")
+
     def language_model(self) -> "Config":
-        """A multimodal config nests its language model, and may leave shared keys outside."""
+        """A multimodal config nests its language model, and may leave shared keys outside. DBRX groups its keys."""
+        values = self.values
         for key in _NESTED:
-            if nested := self.section(key).values:
-                return Config(self.values | {name: value for name, value in nested.items() if value is not None})
-        return self
+            if nested := Config(values).section(key).values:
+                values = nested | values | {name: value for name, value in nested.items() if value is not None}
+                if key != "thinker_config":  # An omni model nests twice.
+                    break
+        for key in _GROUPED:
+            values = Config(values).section(key).values | values
+        return Config(values)
 
     def get(self, key: str) -> Any:
         return self.values.get(key)
@@ -52,6 +62,11 @@ class Config:
                 raise unreadable(f"has {key}: {_short(value)} where a positive number belongs")
             return float(value)
         return 0
+
+    def mean(self, key: str) -> float:
+        """Of a size that is given for each layer, else 0."""
+        sizes = [Config({key: size}).number(key) for size in self.items(key)[:MAX_LAYERS]]
+        return sum(sizes) / len(sizes) if sizes else 0
 
     def size(self, *keys: str) -> int:
         value = self.number(*keys)

@@ -50,9 +50,9 @@ def hinted(model_name: str) -> Format | None:
 
 def read(config: Config, layers: int) -> Precision | None:
     """None for a quantization scheme that is not known here."""
-    scheme = config.section("quantization_config")
+    scheme, compressed = config.section("quantization_config"), bool(config.items("compress_ratios"))
     if not scheme.values:
-        return Precision()
+        return Precision(kv="fp8" if compressed else "bf16")
     mixed = scheme.section("quantized_layers").values
     base = (named(scheme.word("quant_method").removeprefix("modelopt")) or "bf16") if mixed else _format(scheme)
     if base is None:
@@ -65,7 +65,7 @@ def read(config: Config, layers: int) -> Precision | None:
     else:
         skipped = scheme.items("ignore", "exclude_modules", "modules_to_not_convert", "ignored_layers")
         formats |= dict.fromkeys(_skipped_parts(skipped, layers), "bf16")
-    fp8_kv = scheme.get("kv_cache_scheme") or named(scheme.word("kv_cache_quant_algo")) == "fp8"
+    fp8_kv = compressed or scheme.get("kv_cache_scheme") or named(scheme.word("kv_cache_quant_algo")) == "fp8"
     attention, dense, shared, routed = (formats[part] for part in _PARTS)
     return Precision(attention, dense, shared, routed, "fp8" if fp8_kv else "bf16", scheme.size("weight_block_size"))
 

@@ -6,7 +6,7 @@ from math import ceil, hypot, log, sqrt
 
 from tandem.api.revision import Layout
 from tandem.sizing import memory
-from tandem.sizing.facts import Experts
+from tandem.sizing.feed_forward import Experts
 from tandem.sizing.gpus import Gpu
 from tandem.sizing.kernels import KERNELS, Kernels
 from tandem.sizing.precision import Format
