@@ -47,7 +47,7 @@ def read(config: Config, kinds: list[str], hidden: int, heads: int) -> Attention
     if config.items("compress_ratios"):
         return _compressed(config, len(kinds), hidden, heads)
     attending = {layer: kind for layer, kind in enumerate(kinds) if kind not in (RECURRENT, ABSENT)}
-    if config.size("kv_lora_rank"):
+    if config.size("kv_lora_rank") and config.get("use_mla") is not False:
         plain = _latent(config, len(attending), hidden, heads)
     else:
         plain = _grouped(config, attending, len(kinds) - config.size("num_kv_shared_layers"), hidden, heads)
@@ -84,9 +84,10 @@ def _own_shapes(config: Config, attending: dict[int, str]) -> dict[int, Config]:
     if config.family.startswith("gemma4") and not listed:
         full["head_dim"] = config.size("global_head_dim") or 512
         full["num_key_value_heads"] = config.size("num_global_key_value_heads") * bool(config.get("attention_k_eq_v"))
-    shapes = {}
+    shapes, queries = {}, dict(enumerate(config.items("num_attention_heads_per_layer")))
     for layer, kind in attending.items():
         own = (sliding if kind == WINDOW else full) | Config(listed.get(str(layer), {})).values
+        own = {"num_attention_heads": queries.get(layer)} | own
         shapes[layer] = Config(config.values | {key: value for key, value in own.items() if value})
     return shapes
 

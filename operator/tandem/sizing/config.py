@@ -5,8 +5,11 @@ from typing import Any
 from tandem.api.base import Json
 from tandem.api.problems import Problem, Refusal
 
+FILES = ("config.json", "params.json")
+"""Where a model describes itself, in order of preference."""
 _NESTED = ("thinker_config", "text_config", "llm_config", "language_config")
 _GROUPED = ("attn_config", "ffn_config")
+_DEEPEST = 4
 _LARGEST = 10**9
 MAX_LAYERS = 1024
 
@@ -14,6 +17,14 @@ MAX_LAYERS = 1024
 def unreadable(why: str) -> Refusal:
     message = f"the model's config.json {why}; supply the config.json that lies beside the weights"
     return Refusal([Problem("spec.model", message)], "ModelConfigInvalid")
+
+
+class OddValueError(Exception):
+    """A key holds something other than what it does in the families that are known."""
+
+    def __init__(self, key: str, value: object, wanted: str) -> None:
+        super().__init__(f"has {key}: {_short(value)} where {wanted} belongs")
+        self.key = key
 
 
 class Config:
@@ -42,7 +53,19 @@ class Config:
         return self.values.get(key)
 
     def section(self, key: str) -> "Config":
-        return Config(self.values.get(key) or {})
+        if not isinstance(value := self.values.get(key) or {}, dict):
+            raise OddValueError(key, value, "an object")
+        return Config(value)
+
+    def without(self, key: str, depth: int = _DEEPEST) -> "Config":
+        """Its sections lose the key too."""
+        return Config(
+            {
+                name: Config(value).without(key, depth - 1).values if depth and isinstance(value, dict) else value
+                for name, value in self.values.items()
+                if name != key
+            }
+        )
 
     def word(self, *keys: str) -> str:
         return next((value.lower()[:MAX_LAYERS] for key in keys if isinstance(value := self.values.get(key), str)), "")
@@ -59,7 +82,7 @@ class Config:
             if value is None or value is False or value in (0, -1):
                 continue
             if type(value) not in (int, float) or not 0 < value <= _LARGEST:
-                raise unreadable(f"has {key}: {_short(value)} where a positive number belongs")
+                raise OddValueError(key, value, "a positive number")
             return float(value)
         return 0
 
@@ -69,10 +92,12 @@ class Config:
         return sum(sizes) / len(sizes) if sizes else 0
 
     def size(self, *keys: str) -> int:
-        value = self.number(*keys)
-        if value != int(value):
-            raise unreadable(f"has {keys[0]}: {value} where a whole number belongs")
-        return int(value)
+        for key in keys:
+            if (value := self.number(key)) != int(value):
+                raise OddValueError(key, value, "a whole number")
+            if value:
+                return int(value)
+        return 0
 
     def required(self, *keys: str) -> int:
         if value := self.size(*keys):

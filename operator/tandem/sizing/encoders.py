@@ -5,7 +5,9 @@ import re
 from tandem.sizing import defaults
 from tandem.sizing.config import Config
 
-_SECTION = re.compile(r"(vision|visual|vit|audio|sound|speech|encoder)(_\w+)?_config|visual|(img|audio)_processor")
+_SECTION = re.compile(
+    r"(vision|visual|vit|audio|sound|speech|encoder|qformer)(_\w+)?_config|visual|(img|audio)_processor"
+)
 _CLIP_LARGE = {"num_hidden_layers": 24, "hidden_size": 1024}
 
 
@@ -27,6 +29,8 @@ def _tower(tower: Config) -> int:
     )
     width = tower.size("embed_dim", "d_model", "vt_hidden_size", "hidden_size", "hidden_dim")
     inner = tower.size("vt_intermediate_size", "intermediate_size", "encoder_ffn_dim") or 4 * width
+    if tower.word("model_type").startswith("glm4v"):  # There the key is the merger's width.
+        inner = tower.size("out_hidden_size")
     gated = tower.word("hidden_act") in ("silu", "swiglu") or tower.word("model_type") == "pixtral"
     return layers * width * (4 * width + (2 + gated) * inner) + _mergers(tower, width) * bool(layers)
 

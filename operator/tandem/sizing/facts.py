@@ -7,7 +7,7 @@ from tandem.api.base import Json
 from tandem.sizing import attention, defaults, encoders, families, feed_forward, keys, mistral, precision
 from tandem.sizing import layers as layer_kinds
 from tandem.sizing.attention import Attention
-from tandem.sizing.config import MAX_LAYERS, Config, unreadable
+from tandem.sizing.config import MAX_LAYERS, Config, OddValueError, unreadable
 from tandem.sizing.feed_forward import Experts
 from tandem.sizing.precision import BYTES, Precision
 
@@ -81,9 +81,24 @@ class ModelFacts:
 
 def from_config(config: Json) -> ModelFacts:
     """Raises Refusal if `config` does not describe a language model."""
-    whole = Config(config)
+    whole, doubts = Config(config), list[str]()
+    while True:
+        try:
+            return _read(whole, doubts)
+        except OddValueError as odd:
+            # Another family may mean something else by a key. Only the three that size every layer are essential.
+            rest = whole.without(odd.key)
+            if odd.key in (*keys.LAYERS, *keys.HIDDEN, *keys.HEADS) or rest.values == whole.values:
+                raise unreadable(str(odd)) from None
+            whole = rest
+            doubts.append(f"its config.json {odd}")
+
+
+def _read(whole: Config, earlier_doubts: list[str]) -> ModelFacts:
     text = mistral.as_config(whole) if mistral.is_params(whole) else defaults.filled(whole.language_model())
     layers = len(text.items("layers_block_type")) or text.required(*keys.LAYERS)
+    if feed_forward.paired(text):
+        layers = 2 * text.size("num_layers")
     if layers > MAX_LAYERS:
         raise unreadable(f"has {layers} layers, and no model has more than {MAX_LAYERS}")
     hidden, vocabulary = text.required(*keys.HIDDEN), text.size(*keys.VOCABULARY)
@@ -96,7 +111,7 @@ def from_config(config: Json) -> ModelFacts:
     tied = whole.get("tie_word_embeddings") or any(map(text.get, keys.TIED))
     per_layer = text.size("vocab_size_per_layer_input") * text.size("hidden_size_per_layer_input")
 
-    doubts = list(_doubts(text))
+    doubts = [*earlier_doubts, *_doubts(text)]
     if text.family in families.KNOWN and (mlp.guessed or not vocabulary):
         doubts.append("its config.json leaves out the vocabulary or a feed-forward size")
     if layer_kinds.UNKNOWN in kinds:
@@ -153,9 +168,4 @@ def _context(config: Config) -> int:
     declared, rope = config.size(*keys.CONTEXT), _rope(config)
     if rope.word("rope_type", "type") in ("linear", "dynamic") and not config.family.startswith("gemma3"):
         declared = max(declared, int(declared * rope.number("factor")))
-    # vLLM lets Command R's key outrank the others.
-    return (
-        config.size("model_max_length")
-        if config.family.startswith("cohere") and config.get("model_max_length")
-        else declared
-    )
+    return max(declared, config.size("model_max_length") if config.family.startswith("cohere") else 0)

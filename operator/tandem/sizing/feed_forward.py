@@ -51,7 +51,7 @@ def read(config: Config, layers: int, hidden: int) -> FeedForward:
     dense_parameters = int(dense * hidden * (matrices * mean_width or 8 * hidden))
     if not sparse:
         return FeedForward(None, dense_parameters, width, guessed=not width)
-    expert_width = config.size("moe_intermediate_size", *keys.WIDTH)
+    expert_width = config.size(*keys.EXPERT_WIDTH, *keys.WIDTH)
     active, each = config.size(*keys.ACTIVE_EXPERTS), expert_width or hidden
     always = config.size(*keys.SHARED_EXPERTS) or config.family in families.ONE_SHARED_EXPERT
     shared = config.size(*_SHARED_WIDTH) or each * always
@@ -66,6 +66,11 @@ def read(config: Config, layers: int, hidden: int) -> FeedForward:
         shared_width=shared,
     )
     return FeedForward(experts, dense_parameters, width if dense else 0, guessed=not (active and expert_width))
+
+
+def paired(config: Config) -> bool:
+    """Each of LongCat's `num_layers` is two dense layers, with one set of experts beside them."""
+    return bool(config.size("zero_expert_num") and config.size("num_layers"))
 
 
 def _matrices(config: Config) -> int:
@@ -98,6 +103,8 @@ def _layer_counts(config: Config, layers: int, has_experts: bool) -> tuple[int, 
         return 0, config.size("num_mem_blocks") or layers
     if config.get("enable_moe_block"):
         return layers, layers  # Gemma 4 runs both side by side.
+    if paired(config):
+        return layers // 2, layers
     sparse = min(layers, _sparse_layers(config, layers))
     return sparse, layers - sparse
 

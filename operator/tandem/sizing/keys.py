@@ -18,6 +18,7 @@ ACTIVE_EXPERTS = (
     "moe_top_k",
     "moe_k",
 )
+EXPERT_WIDTH = ("moe_intermediate_size", "expert_hidden_dim", "expert_ffn_hidden_size")
 SHARED_EXPERTS = ("n_shared_experts", "num_shared_experts", "moe_num_shared_experts", "num_shared_expert")
 MTP_LAYERS = ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_modules", "num_mtp_layers")
 
@@ -32,6 +33,7 @@ SYNONYMS = (
     WIDTH,
     EXPERTS,
     ACTIVE_EXPERTS,
+    EXPERT_WIDTH,
     SHARED_EXPERTS,
     MTP_LAYERS,
 )

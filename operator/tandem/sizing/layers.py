@@ -52,10 +52,8 @@ def _hybrid(config: Config, layers: int) -> list[str]:
     """Recurrent layers, with full attention where a rule or a list of indices puts it."""
     if recurrent := config.section("linear_attn_config").items("kda_layers"):
         full = [layer for layer in range(layers) if layer + 1 not in recurrent]
-    elif every := config.size("full_attention_interval"):
+    elif every := config.size("full_attention_interval", "layer_group_size"):
         full = [*range(every - 1, layers, every)]
-    elif every := config.size("layer_group_size"):
-        full = [*range(every - 1, layers, every), *range(layers // every * every, layers)]
     elif every := config.size("attn_layer_period"):
         full = [*range(config.size("attn_layer_offset"), layers, every)]
     elif not (full := config.items("attn_layer_indices", "full_attn_idxs")):

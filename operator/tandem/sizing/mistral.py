@@ -8,7 +8,6 @@ _RENAMED = {
     "n_kv_heads": "num_key_value_heads",
     "tied_embeddings": "tie_word_embeddings",
     "vision_encoder": "vision_config",
-    "expert_hidden_dim": "moe_intermediate_size",
     "route_every_n": "moe_layer_freq",
 }
 _ASSUMED_CONTEXT = 128_000  # vLLM's, if the file has none.

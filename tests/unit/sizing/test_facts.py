@@ -63,7 +63,7 @@ def test_compressed_attention_keeps_one_entry_for_several_tokens():
     facts = from_config(
         TINY | {"head_dim": 512, "compress_ratios": [0, 4, 128, 4], "index_head_dim": 128, "sliding_window": 8}
     )
-    assert facts.kv_bytes_per_token == 2 * 512 * 2 / 4 + 512 * 2 / 128 + 2 * 128 / 4
+    assert facts.kv_bytes_per_token == 2 * 520 / 4 + 520 / 128 + 2 * 128 / 4  # FP8, with its scales.
 
 
 @pytest.mark.parametrize(
@@ -71,9 +71,9 @@ def test_compressed_attention_keeps_one_entry_for_several_tokens():
     [
         ({"sliding_window": 8}, 0, False),
         ({"sliding_window": 8, "use_sliding_window": False}, 4, False),
-        ({"sliding_window": 8, "model_type": "gemma2"}, 2, False),
+        ({"sliding_window": 8, "model_type": "gemma2", "head_dim": 16}, 2, False),
         ({"sliding_window": 8, "hybrid_layer_pattern": [0, 1, 1, 1]}, 1, False),
-        ({"attention_chunk_size": 8, "model_type": "llama4_text"}, 1, False),
+        ({"attention_chunk_size": 8, "model_type": "llama4_text", "head_dim": 16, "num_key_value_heads": 4}, 1, False),
         ({"hybrid_override_pattern": "M*M-", "ssm_state_size": 16}, 1, True),
         (
             {
