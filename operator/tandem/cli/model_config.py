@@ -1,4 +1,4 @@
-"""The `--model-config` option: a model's config.json, as a path or inline."""
+"""The `--model-config` option: a model's config.json or params.json, as a path or inline."""
 
 import json
 from pathlib import Path
@@ -9,6 +9,7 @@ from tandem.api.base import Json
 from tandem.api.problems import Refusal
 from tandem.cli.errors import InputError
 from tandem.cli.reader import read_text
+from tandem.sizing.config import FILES
 from tandem.sizing.facts import from_config
 
 _LIMIT = 16 * 2**20
@@ -16,7 +17,7 @@ _LIMIT = 16 * 2**20
 option = click.option(
     "--model-config",
     metavar="JSON",
-    help="The model's config.json: a file, the folder that holds it, or the JSON itself. Default: the built-in table.",
+    help="The model's config.json or params.json: a file, its folder, or the JSON itself. Default: the built-in table.",
 )
 
 
@@ -26,7 +27,7 @@ def load(value: str | None) -> Json | None:
     if value.lstrip().startswith("{"):
         source, text = "--model-config", value
     else:
-        source = str(Path(value, "config.json")) if _is_folder(value) else value
+        source = _file(value)
         text = read_text(source, _LIMIT)
     if not text.strip():
         raise InputError(f"{source}: it is empty; give the model's config.json")
@@ -43,8 +44,9 @@ def load(value: str | None) -> Json | None:
     return config
 
 
-def _is_folder(path: str) -> bool:
+def _file(path: str) -> str:
     try:
-        return Path(path).is_dir()
+        inside = [Path(path, name) for name in FILES]
+        return str(next(filter(Path.exists, inside), inside[0])) if Path(path).is_dir() else path
     except OSError:
-        return False
+        return path

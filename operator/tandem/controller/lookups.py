@@ -18,6 +18,8 @@ from tandem.manifests import router, weights, workloads
 from tandem.plan.children import missing_gang
 from tandem.revision import freeze
 from tandem.revision.freeze import Lookups
+from tandem.sizing.checkpoint import Checkpoint
+from tandem.sizing.config import FILES
 
 _PATHS = {weights.MODEL: "spec.model", weights.DRAFT: "spec.model.speculative.draftModel"}
 
@@ -50,11 +52,15 @@ class RevisionResolver:
             for kind, model in weights.models(spec).items():
                 if weights.from_hub(model) and commits[kind] is None:
                     commits[kind] = await self._commit(model, _PATHS[kind], token, warnings)
+        checkpoint = Checkpoint()
         if spec.engine.name != "mocker" and config is None and not spec.model.name.startswith("/"):
             config = await self._config(spec.model, commits[weights.MODEL], token, warnings)
+            # Weights on a volume need not be the hub's.
+            if config and weights.from_hub(spec.model) and (commit := commits[weights.MODEL]):
+                checkpoint = await self._hub.checkpoint(spec.model.name, commit, token)
 
         model_commit, draft_commit = commits.values()
-        lookups = Lookups(config, model_commit, draft_commit, self._cluster.nodes(), tuple(warnings))
+        lookups = Lookups(config, model_commit, draft_commit, self._cluster.nodes(), tuple(warnings), checkpoint)
         revision = self._judge(deployment, lookups, previous)
         await self._try_dry(deployment, revision)
         return revision
@@ -72,7 +78,10 @@ class RevisionResolver:
         self._refused[owner.uid] = (inputs, refusal)
         raise refusal.with_traceback(None)
 
-    async def _data(self, deployment: InferenceDeployment, kind: str, name: str, key: str, field: str) -> str:
+    async def _data(
+        self, deployment: InferenceDeployment, kind: str, name: str, keys: Sequence[str], field: str
+    ) -> tuple[str, str]:
+        """The first of `keys` that it has, and its value."""
         namespace = deployment.metadata.namespace
         try:
             body = await self._cluster.get("v1", kind, namespace, name)
@@ -81,30 +90,30 @@ class RevisionResolver:
                 raise
             raise Refusal([Problem(field, f"{error.message}. Let the operator get it")], f"{kind}NotFound") from None
         if body is None:
-            message = f"there is no {kind} {name} in namespace {namespace}. Create it, with the key {key}"
+            message = f"there is no {kind} {name} in namespace {namespace}. Create it, with the key {keys[0]}"
             raise Refusal([Problem(f"{field}.name", message)], f"{kind}NotFound")
         data: dict[str, str] = body.get("data") or {}
-        if key not in data:
-            message = f"{kind} {name} has no key {key}; it has {', '.join(sorted(data)) or 'none'}"
+        if (key := next((key for key in keys if key in data), None)) is None:
+            message = f"{kind} {name} has no key {keys[0]}; it has {', '.join(sorted(data)) or 'none'}"
             raise Refusal([Problem(field, message)], f"{kind}NotFound")
-        return data[key]
+        return key, data[key]
 
     async def _token(self, deployment: InferenceDeployment) -> str | None:
         ref = deployment.spec.model.token_secret_ref
         if ref is None:
             return None
-        encoded = await self._data(deployment, "Secret", ref.name, ref.key, "spec.model.tokenSecretRef")
+        _, encoded = await self._data(deployment, "Secret", ref.name, [ref.key], "spec.model.tokenSecretRef")
         return base64.b64decode(encoded).decode(errors="replace").strip()
 
     async def _config_map(self, deployment: InferenceDeployment) -> Json | None:
         ref, field = deployment.spec.model.config_map_ref, "spec.model.configMapRef"
         if ref is None:
             return None
-        text = await self._data(deployment, "ConfigMap", ref.name, "config.json", field)
+        key, text = await self._data(deployment, "ConfigMap", ref.name, FILES, field)
         try:
             return parse_config(text)
         except ValueError as error:
-            raise Refusal([Problem(field, f"config.json in ConfigMap {ref.name}: {error}")]) from None
+            raise Refusal([Problem(field, f"{key} in ConfigMap {ref.name}: {error}")]) from None
 
     async def _commit(self, model: Model | DraftModel, path: str, token: str | None, warnings: list[str]) -> str | None:
         try:

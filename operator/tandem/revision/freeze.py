@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tandem.api import keys, limits
@@ -20,7 +20,8 @@ from tandem.manifests import weights, workers
 from tandem.manifests.weights import DRAFT, MODEL
 from tandem.revision import identity
 from tandem.revision.identity import revision_name
-from tandem.sizing import catalog
+from tandem.sizing import catalog, precision
+from tandem.sizing.checkpoint import Checkpoint, weighed
 from tandem.sizing.facts import ModelFacts, from_config
 from tandem.sizing.size import Sizing, size
 
@@ -39,6 +40,7 @@ class Lookups:
     draft_commit: str | None = None
     nodes: Sequence[Node] | None = None
     warnings: tuple[str, ...] = ()
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
 
 
 class Commits(NamedTuple):
@@ -65,7 +67,7 @@ def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previo
     report = Report(warnings=list(lookups.warnings))
     kept = _unchanged(inputs, previous)
     earlier = previous.resolved if previous else None
-    facts = _facts(spec, lookups.config, report)
+    facts = _facts(spec, lookups, report)
     layout = _size(spec, facts, lookups.nodes, earlier, kept)
     report.warnings += layout.warnings
     pools = dict(layout.pools)
@@ -111,13 +113,14 @@ def _unchanged(inputs: dict[str, str], previous: Revision | None) -> set[str]:
     return {name for name, digest in inputs.items() if previous and previous.inputs.get(name) == digest}
 
 
-def _facts(spec: Spec, config: Json | None, report: Report) -> ModelFacts | None:
+def _facts(spec: Spec, lookups: Lookups, report: Report) -> ModelFacts | None:
     if spec.engine.name == "mocker":
         return None
-    if config is None:
+    if lookups.config is None:
         return catalog.lookup(spec.model.name)
+    claimed = precision.hinted(spec.model.name) or precision.named(spec.model.quantization or "")
     try:
-        return from_config(config)
+        return weighed(from_config(lookups.config), lookups.checkpoint, claimed)
     except Refusal as refusal:
         # The engine may well read what Tandem cannot, so sizes that are written out still run.
         if not all(

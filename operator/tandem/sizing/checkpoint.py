@@ -25,8 +25,10 @@ class Checkpoint:
 
 def weighed(facts: ModelFacts, checkpoint: Checkpoint, claimed: Format | None = None) -> ModelFacts:
     """`claimed` is the format that the model's name or the spec gives, for a config that declares none."""
-    if not (stored := _in_16_bits(facts, checkpoint)):
-        return facts
+    stored = _in_16_bits(facts, checkpoint)
+    outer = facts.weight_bytes - facts.common_bytes - facts.routed_bytes
+    if min(stored, facts.weight_bytes) <= outer:
+        return facts  # Too little to be this model's checkpoint.
     doubts = [doubt for doubt in facts.doubts if doubt != UNKNOWN_SCHEME]
     if claimed and not facts.precision.quantized:
         packed = replace(facts, precision=facts.precision.throughout(claimed))
@@ -34,13 +36,11 @@ def weighed(facts: ModelFacts, checkpoint: Checkpoint, claimed: Format | None = 
             facts = packed
             doubts.append(f"its config.json declares no quantization that is known, and its files suggest {claimed}")
     # The engine loads no more than the files hold, and no less than what is left without every spare part.
-    expected, layers = facts.weight_bytes, facts.common_bytes + facts.routed_bytes
+    expected, layers = facts.weight_bytes, facts.weight_bytes - outer
     loaded = min(stored, expected if facts.loads_part else max(expected, stored - _spare_bytes(facts)))
-    if (corrected := layers + loaded - expected) <= 0 or not layers:
-        return facts
     if abs(loaded / expected - 1) > _AGREES:
         doubts.append(f"its files hold {loaded / GIB:.1f} GiB of weights, not the {expected / GIB:.1f} of its config")
-    return replace(facts, layer_scale=round(corrected / layers, 4), doubts=tuple(doubts))
+    return replace(facts, layer_scale=round((loaded - outer) / layers, 4), doubts=tuple(doubts))
 
 
 def _spare_bytes(facts: ModelFacts) -> int:

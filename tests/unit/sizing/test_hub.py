@@ -3,8 +3,10 @@
 import asyncio
 import datetime
 import ipaddress
+import json
 import logging
 import ssl
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
@@ -12,10 +14,18 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from tandem.api.resource import InferenceDeployment
 from tandem.api.site import Site
+from tandem.controller.lookups import RevisionResolver
 from tandem.hub import Hub, HubError
+from tandem.sizing import catalog
+from tandem.sizing.checkpoint import Checkpoint
+from tandem.sizing.facts import from_config
 
 COMMIT, TOKEN = "a" * 40, "hf_secret"
+TREE = [{"path": "config.json", "size": 1}, {"path": "model.safetensors", "size": 9}, {"path": "original"}]
+TOTALS = {"safetensors": {"parameters": {"BF16": 4}, "total": 4}}
+PARAMS = {"dim": 4096, "n_layers": 32, "hidden_dim": 14336, "n_heads": 32, "n_kv_heads": 8, "vocab_size": 32768}
 
 
 @pytest.fixture
@@ -158,3 +168,65 @@ async def test_a_private_certificate_is_trusted_only_when_configured(serve, tmp_
     assert await ask(url, hub_ca=pem.decode()) == COMMIT
     with pytest.raises(HubError, match="CERTIFICATE_VERIFY_FAILED"):
         await ask(url)
+
+
+def repository(**files):
+    """Answers with `files` by a word in the path: config, params, tree or revision."""
+
+    def answer(request):
+        body = next((body for word, body in files.items() if f"/{word}" in request.path), None)
+        return web.Response(status=404) if body is None else web.json_response(body)
+
+    return answer
+
+
+async def test_params_json_is_read_only_where_there_is_no_config_json(serve):
+    (both, _), (one, _), (neither, _) = [
+        await serve(repository(**files)) for files in ({"config": {"a": 1}, "params": {}}, {"params": {"b": 2}}, {})
+    ]
+    assert (await ask(both, "config"), await ask(one, "config")) == ({"a": 1}, {"b": 2})
+    with pytest.raises(HubError, match=r"does not have a config\.json or params\.json"):
+        await ask(neither, "config")
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"tree": TREE, "revision": TOTALS}, Checkpoint({"model.safetensors": 9}, {"BF16": 4})),
+        ({"tree": TREE}, Checkpoint({"model.safetensors": 9})),
+        ({"revision": TOTALS}, Checkpoint(elements={"BF16": 4})),
+        ({}, Checkpoint()),
+        ({"tree": {"error": "no"}, "revision": {"safetensors": None}}, Checkpoint()),
+        ({"tree": [*TREE, 7, {"path": "more.safetensors"}], "revision": []}, Checkpoint()),
+        ({"revision": {"safetensors": {"parameters": {"BF16": 10**400}}}}, Checkpoint()),
+    ],
+)
+async def test_the_checkpoint_is_whatever_the_hub_says_well(serve, files, expected):
+    url, _ = await serve(repository(**files))
+    assert await ask(url, "checkpoint", revision=COMMIT) == expected
+
+
+async def frozen_facts(url, config_map=None, **model):
+    async def get(*_):
+        return {"data": config_map}
+
+    resolver = RevisionResolver(SimpleNamespace(nodes=tuple, get=get), Site(hub_endpoint=url))
+    spec = {"model": {"name": "org/model", "revision": COMMIT, **model}, "gpu": {"type": "h100"}, "decode": {}}
+    try:
+        deployment = InferenceDeployment.model_validate({"metadata": {"name": "m"}, "spec": spec})
+        return catalog.restore((await resolver.freeze(deployment, None)).facts)
+    finally:
+        await resolver.aclose()
+
+
+async def test_a_revision_has_the_size_of_the_hubs_files_only_if_it_loads_those(serve):
+    url, _ = await serve(repository(params=PARAMS, tree=[{"path": "consolidated.safetensors", "size": 14_800_000_000}]))
+    assert (await frozen_facts(url)).weight_bytes == pytest.approx(14.8e9, rel=1e-3)
+    assert await frozen_facts(url, source={"persistentVolumeClaim": {"claimName": "weights"}}) == from_config(PARAMS)
+
+
+@pytest.mark.parametrize("key", ["config.json", "params.json"])
+async def test_a_config_map_may_hold_params_json_and_spares_the_hub(serve, key):
+    url, seen = await serve(repository())
+    assert await frozen_facts(url, {key: json.dumps(PARAMS)}, configMapRef={"name": "shape"}) == from_config(PARAMS)
+    assert seen == []

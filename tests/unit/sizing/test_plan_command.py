@@ -108,3 +108,9 @@ def test_a_mocker_replica_spans_nodes_of_its_gpu_type_as_a_real_one_would():
 def test_an_offload_size_without_its_unit_draws_a_warning(size, warned):
     result = run({"model": {"name": "Qwen/Qwen3-8B"}, "kvCache": {"offload": {"cpuMemory": size}}})
     assert result.exit_code == 0 and ("cpuMemory" in result.output) == warned
+
+
+def test_a_folder_with_only_params_json_is_read(tmp_path):
+    params = {"dim": 4096, "n_layers": 32, "hidden_dim": 14336, "n_heads": 32, "n_kv_heads": 8, "vocab_size": 32768}
+    (tmp_path / "params.json").write_text(json.dumps(params))
+    assert "\n7.2B parameters" in run({}, "--model-config", str(tmp_path)).stdout
