@@ -136,4 +136,5 @@ def loop(script):
     return asyncio.run(read()) | {"metrics": generate_latest(publisher.DYNAMO_COMPONENT_REGISTRY).decode()}
 
 
-serving.serve(parse, build, vocabulary, loop)
+if __name__ == "__main__":
+    serving.serve(parse, build, vocabulary, loop)
