@@ -22,7 +22,7 @@ class SecretKey(Written):
 
 class ConfigMapRef(Written):
     name: ObjectName
-    """A ConfigMap in this namespace with the key `config.json`."""
+    """A ConfigMap in this namespace with the key `config.json`, or Mistral's `params.json`."""
 
 
 class Claim(Written):

@@ -109,7 +109,10 @@ def _speculation(worker: Worker) -> list[Setting]:
         "num-draft-tokens": speculative.tokens + 1,  # It counts the token that is verified anyway.
     }
     uno = [Setting("--uno-lora-path", worker.draft_path, source), Setting("--attention-backend", "fa3")]
-    return [*(Setting(f"--speculative-{name}", value, source) for name, value in values.items()), *uno * (method == "uno")]
+    return [
+        *(Setting(f"--speculative-{name}", value, source) for name, value in values.items()),
+        *uno * (method == "uno"),
+    ]
 
 
 def _ranks(worker: Worker) -> Ranks:
@@ -208,6 +211,7 @@ ENGINE = Engine(
         "--pipeline-parallel-size": "--pp-size",
         "--data-parallel-size": "--dp-size",
         "--expert-parallel-size": "--ep-size",
+        "--ep": "--ep-size",
         "--nccl-init-addr": "--dist-init-addr",
         **{name: name for name in ("--tool-call-parser", "--disable-radix-cache", "--chunked-prefill-size")},
     },

@@ -25,6 +25,7 @@ from tandem.sizing import catalog, precision
 from tandem.sizing.checkpoint import Checkpoint, weighed
 from tandem.sizing.facts import ModelFacts, from_config
 from tandem.sizing.size import Sizing, size
+from tandem.sizing.trial import written_sizes
 
 __all__ = ["Lookups", "carried_commits", "freeze", "revision_name"]
 
@@ -123,9 +124,7 @@ def _facts(spec: Spec, lookups: Lookups, report: Report) -> ModelFacts | None:
         return weighed(from_config(lookups.config), lookups.checkpoint, claimed)
     except Refusal as refusal:
         # The engine may well read what Tandem cannot, so sizes that are written out still run.
-        if not all(
-            pool.parallelism.model_dump(exclude_none=True, exclude={"strategy"}) for pool in spec.pools.values()
-        ):
+        if not all(written_sizes(spec, role) for role in spec.pools):
             raise
         report.warnings += map(str, refusal.problems)
         return None

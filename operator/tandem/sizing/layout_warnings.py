@@ -27,11 +27,16 @@ def about_model(pool: PoolSearch) -> Iterator[str]:
         return
     for doubt in pool.work.facts.doubts:
         yield f"spec.model: the memory figures for {name} are a rough estimate, as {doubt}; check the layout yourself"
+    spec, longest = pool.spec, workload.longest_context(pool.spec, pool.work.facts)
+    if pool.work.context > longest > 0 and not workload.may_extend_context(spec):
+        yield f"spec.model.maxContextLength: {pool.work.context} is more than the model's {longest} tokens, as estimated"
 
 
 def about_pool(pool: PoolSearch, option: Option) -> Iterator[str]:
     yield from _nodes(pool, option)
     layout, hardware, path = option.layout, pool.hardware, f"spec.{pool.role}.parallelism"
+    for fault in rules.of_shapes(pool.spec, pool.role, pool.facts, layout):
+        yield f"{path}.{fault.field}: {fault.cause}, if the estimate of the model is right"
     for fault in rules.pinned(pool.spec, pool.role, pool.facts, hardware, layout):
         yield f"{path}.{fault.field}: {fault.cause}{OWN_IMAGE}"
     if not hardware.gpu:

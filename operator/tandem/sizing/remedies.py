@@ -36,7 +36,7 @@ def for_model(trial: Trial) -> list[Problem]:
     """What the spec asks of the model that it lacks, and then whatever would be refused next."""
     if not (facts := trial.facts):
         return []
-    problems, trial = _too_long(trial, workload.longest_context(trial.spec, facts))
+    problems, trial = _too_long(trial, 0 if facts.doubts else workload.longest_context(trial.spec, facts))
     facts, speculative = workload.of(trial.spec, facts).facts, trial.spec.model.speculative
     no_mtp = (
         speculative

@@ -29,12 +29,24 @@ class Fault(NamedTuple):
 
 def check(spec: Spec, role: str, facts: ModelFacts | None, hardware: Hardware, layout: Layout) -> Fault | None:
     return (
-        (facts and (_attention(facts, layout) or _feed_forward(spec, role, facts, layout)))
+        (facts and _heads(facts, layout))
+        or next((each for each in of_shapes(spec, role, facts, layout) if not _doubted(spec, role, facts, each)), None)
         or (facts and _common(spec, facts, layout))
         or _engine(spec, layout)
         or next((each for each in pinned(spec, role, facts, hardware, layout) if not waived(spec, role, each)), None)
         or _nodes(spec, hardware, layout)
     )
+
+
+def of_shapes(spec: Spec, role: str, facts: ModelFacts | None, layout: Layout) -> Iterator[Fault]:
+    """What follows from Tandem's reading of the model's layers."""
+    if facts:
+        yield from filter(None, (_attention(facts, layout), _feed_forward(spec, role, facts, layout)))
+
+
+def _doubted(spec: Spec, role: str, facts: ModelFacts | None, fault: Fault) -> bool:
+    """An estimate steers the planner, but does not overrule a size that is written out."""
+    return bool(facts and facts.doubts and getattr(spec.pools[role].parallelism, fault.field))
 
 
 def pinned(spec: Spec, role: str, facts: ModelFacts | None, hardware: Hardware, layout: Layout) -> Iterator[Fault]:
@@ -65,17 +77,22 @@ def _has_all_to_all(spec: Spec, role: str, flags: str) -> bool:
     return workload.sends_to_experts(spec, role) or workload.mentions(spec, f"moe.a2a|{flags}")
 
 
+def _heads(facts: ModelFacts, layout: Layout) -> Fault | None:
+    """These two numbers are read as they stand, in any architecture."""
+    if facts.heads % layout.tensor:
+        return Fault("tensor", f"{layout.tensor} does not divide the model's {facts.heads} attention heads")
+    if layout.pipeline > facts.layers:
+        return Fault("pipeline", f"{layout.pipeline} stages are more than the model's {facts.layers} layers")
+    return None
+
+
 def _attention(facts: ModelFacts, layout: Layout) -> Fault | None:
     tensor = layout.tensor
-    if facts.heads % tensor:
-        return Fault("tensor", f"{tensor} does not divide the model's {facts.heads} attention heads")
     for heads in facts.kv_heads:
         if heads % tensor and tensor % heads:
             return Fault("tensor", f"{tensor} neither divides the model's {heads} KV heads nor is a multiple of them")
     if (groups := facts.attention.groups) % tensor:
         return Fault("tensor", f"{tensor} does not divide the {groups} groups of heads in the model's attention layers")
-    if layout.pipeline > facts.layers:
-        return Fault("pipeline", f"{layout.pipeline} stages are more than the model's {facts.layers} layers")
     return None
 
 

@@ -74,7 +74,7 @@ spec:
                   configMapRef:
                     properties:
                       name:
-                        description: A ConfigMap in this namespace with the key `config.json`.
+                        description: A ConfigMap in this namespace with the key `config.json`, or Mistral's `params.json`.
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string

@@ -132,4 +132,16 @@ spec:
       - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
       - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 40}
-      affinity: {nodeAffinity: '...'}
+      affinity:
+        nodeAffinity: '...'
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - weight: 100
+            podAffinityTerm:
+              topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels: {serving.tandem.dev/deployment: qwen, serving.tandem.dev/revision: 3c8ed9db}
+                matchExpressions:
+                - key: serving.tandem.dev/role
+                  operator: In
+                  values: [prefill]
