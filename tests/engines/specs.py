@@ -43,7 +43,9 @@ def launches(revision, role, hub):
     main = revision.templates[role]["spec"]["containers"][0]
     env = {item["name"]: item.get("value", "127.0.0.1") for item in main["env"]}
     shared = [re.sub(r"/models/hub/([^/]+)/[ab]{40}", rf"{hub}/\1", word).replace("$$", "$") for word in main["args"]]
-    ranks = json.loads(main["command"][4]) if revision.resolved.pools[role].nodes > 1 else [[]]
+    # Under MPI only the leader has a command line.
+    several = revision.resolved.pools[role].nodes > 1 and revision.engine != "trtllm"
+    ranks = json.loads(main["command"][4]) if several else [[]]
     return [(shared + [word.replace("{leader}", "127.0.0.1") for word in own], env) for own in ranks]
 
 

@@ -103,6 +103,8 @@ class Ranks:
     """For each rank, what it adds to the command line. None: it runs no engine."""
     serving: int = 1
     """How many ranks, from 0, take requests."""
+    mpi_program: str = ""
+    """In place of `arguments`: what mpirun runs for each GPU. The first of them starts the command line."""
 
 
 @dataclass

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from tandem.api.roles import ROLES
 from tandem.engines import base
-from tandem.engines.base import PARALLELISM, Engine, Report, Setting, Worker, words
+from tandem.engines.base import PARALLELISM, Engine, Ranks, Report, Setting, Worker, words
 
 KV_DTYPES = words("auto fp8 nvfp4")
 GRAMMARS = words("llguidance xgrammar")
@@ -19,6 +19,7 @@ def _grammar(worker: Worker) -> str | None:
 def _settings(worker: Worker) -> list[Setting]:
     spec, model, layout = worker.spec, worker.spec.model, worker.placement.layout
     block = spec.kv_cache.block_size or 32
+    offload_per_gpu = worker.offload // worker.placement.gpus_per_pod
     return [
         Setting("--model", worker.model_path),
         Setting("--served-model-name", model.served),
@@ -34,7 +35,7 @@ def _settings(worker: Worker) -> list[Setting]:
         Setting("--kv-block-size", block),
         Setting(f"{_CACHE}.tokens_per_block", block),
         Setting(f"{_CACHE}.dtype", spec.kv_cache.dtype, "spec.kvCache.dtype"),
-        Setting(f"{_CACHE}.host_cache_size", worker.offload // layout.gpus or None, "spec.kvCache.offload"),
+        Setting(f"{_CACHE}.host_cache_size", offload_per_gpu or None, "spec.kvCache.offload"),
         Setting("--guided-decoding-backend", _grammar(worker), "spec.model.structuredOutputs"),
         *base.parser_settings(spec),
         Setting("--publish-kv-events", True),
@@ -86,6 +87,7 @@ _PARALLEL = """--tensor-parallel-size --pipeline-parallel-size --expert-parallel
 ENGINE = Engine(
     module="dynamo.trtllm",
     settings=_settings,
+    ranks=lambda _: Ranks((), mpi_program="trtllm-llmapi-launch"),
     env=_env,
     check=_check,
     fixed={

@@ -10,7 +10,7 @@ from tandem.api.resource import Metadata
 from tandem.api.site import Node
 from tandem.api.units import seconds
 from tandem.engines import checks, transport
-from tandem.engines.base import POD_IP, Ranks, Report, Worker
+from tandem.engines.base import POD_IP, RENDEZVOUS_PORT, Ranks, Report, Worker
 from tandem.engines.flags import CommandLine
 from tandem.manifests import common, defaults, names, queueing, scripts
 from tandem.manifests.merge import merge_pod
@@ -44,13 +44,16 @@ def build_pod_template(
         context["capabilities"]["add"] = ["IPC_LOCK"]
     python = scripts.command("loop_guard", worker.loop_limit) if worker.loop_limit else ["python3"]
     command = [*python, "-m", engine.module]
+    if ranks and ranks.mpi_program:
+        shape = (placement.nodes, placement.gpus_per_pod)
+        command = scripts.command("mpi", RENDEZVOUS_PORT, *shape, ranks.mpi_program, *command)
     if spec.engine.name != "mocker":  # It is one process, so its log ends with its error.
         command = scripts.command("supervise", "/dev/termination-log", *command)
     hook = scripts.command("drain", keys.SYSTEM_PORT, SETTLE_SECONDS, drain, *transport.unread_kv_gauges(worker))
     main = {
         "name": keys.CONTAINER,
         "image": image,
-        "command": _launcher(worker.role, ranks) + command if ranks else command,
+        "command": _launcher(worker.role, ranks) + command if ranks and ranks.arguments else command,
         "args": [common.literal(word) for word in line.arguments()],
         "env": [*_env(owner, revision, line), *weights.env, *(_member_env(owner, ranks) if ranks else ())],
         "ports": [{"name": "system", "containerPort": keys.SYSTEM_PORT}],

@@ -104,16 +104,11 @@ def for_budget(spec: Spec, gpus: Mapping[str, int]) -> list[Problem]:
 
 
 def for_layouts(trial: Trial) -> list[Problem]:
-    """Empty if the spec plans. Other sizes come first, then a shorter context, then another engine or GPU."""
+    """Empty if the spec plans. Other sizes come first, then a shorter context, then another GPU."""
     if (problems := _on_these_gpus(trial)) is not None:
         return problems
     pool, cause = _stuck(trial)
     path = gpu_path(trial.spec, pool.role, "type")
-    if trial.spec.engine.name == "trtllm":
-        engines = {name: trial.changed("spec.engine.name", name) for name in ("vllm", "sglang")}
-        if found := _best_of(engines, _on_these_gpus):
-            cause += ", and TensorRT-LLM runs on one node"
-            return [Problem("spec.engine.name", f"{cause}; use engine {' or '.join(found[0])}"), *found[1]]
     held = pool.hardware.gpu.memory if pool.hardware.gpu else 0
     larger = sorted((name for name, gpu in GPUS.items() if gpu.memory > held), key=lambda name: GPUS[name].memory)
     if found := _best_of({name: trial.changed(path, name) for name in larger}, _on_these_gpus):

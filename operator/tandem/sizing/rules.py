@@ -178,9 +178,7 @@ def _nodes(spec: Spec, hardware: Hardware, layout: Layout) -> Fault | None:
         return None
     field = "data" if layout.data > 1 else "pipeline" if layout.pipeline > 1 else "tensor"
     spans = f"a replica of {layout.gpus} GPUs spans {nodes} nodes of {hardware.per_node}"
-    if spec.engine.name == "trtllm":
-        return Fault(field, f"{spans}, and multi-node TensorRT-LLM is not supported (vllm and sglang are)")
-    # vLLM keeps an attention rank's stages together; SGLang keeps a stage's attention ranks together.
+    # vLLM keeps an attention rank's stages together; the others keep a stage's attention ranks together.
     group = layout.tensor * (layout.pipeline if spec.engine.name == "vllm" else layout.data)
     per_pod = layout.gpus // nodes
     if group % per_pod and per_pod % group:

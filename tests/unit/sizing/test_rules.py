@@ -44,7 +44,6 @@ def test_without_a_model_config_or_sizes_one_of_them_is_asked_for():
         (QWEN_MOE, "sglang", {"tensor": 4, "data": 1, "expert": 8}, "expert", "tensor x data"),
         (QWEN_MOE, "vllm", {"tensor": 8, "expert": 4}, "expert", "all 8 GPUs"),
         (QWEN_MOE, "trtllm", {"tensor": 2, "data": 2}, "tensor", "not by both"),
-        (LLAMA, "trtllm", {"tensor": 16}, "tensor", "multi-node TensorRT-LLM"),
         (LLAMA, "vllm", {"tensor": 1}, "tensor", "GiB of memory for weights"),
     ],
 )
@@ -146,8 +145,8 @@ def test_mtp_needs_a_model_that_has_it():
     assert refused(model={"speculative": {"method": "mtp"}}).path == "spec.model.speculative.method"
 
 
-def test_a_model_too_large_for_one_node_of_tensorrt_llm_points_elsewhere():
-    assert "engine vllm or sglang" in refused(DEEPSEEK, "h100", "trtllm").message
+def test_a_model_too_large_for_one_node_of_tensorrt_llm_spans_several():
+    assert planned(DEEPSEEK, "h100", "trtllm").pools["decode"].nodes > 1
 
 
 def test_a_replica_spans_the_fewest_nodes_that_share_it_equally():

@@ -151,7 +151,6 @@ def test_turning_off_the_prefix_cache_warns_that_routing_is_blind(engine, writte
         ("sglang", {"kvCache": {"offload": {"cpuMemory": "100Mi"}}}, "at least 1G"),
         ("trtllm", {"model": {"structuredOutputs": {"backend": "outlines"}}}, "llguidance, xgrammar"),
         ("trtllm", {"model": {"quantization": "fp8"}}, "does not quantize"),
-        ("trtllm", {"gpu": {"perNode": 1}}, "multi-node TensorRT-LLM"),
         ("sglang", {"model": {"speculative": {"method": "ngram"}}, "decode": {"parallelism": {"data": 2}}}, "ngram"),
     ],
 )
