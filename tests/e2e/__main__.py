@@ -32,7 +32,8 @@ def run_on_own_cluster(cluster: Cluster, arguments: list[str]) -> int:
     try:
         for node in nodes:
             cluster.set_gpus(node, 8)
-        return run_tests(cluster, arguments)
+        # Those tests need the images and the network of the throwaway nodes.
+        return run_tests(cluster, [f"--ignore={Path(__file__).with_name('two_nodes')}", *arguments])
     finally:
         release.remove(cluster)
         for node in nodes:

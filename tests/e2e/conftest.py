@@ -1,6 +1,6 @@
 import pytest
 
-from tests.e2e import release
+from tests.e2e.release import describe, install
 
 
 @pytest.fixture(scope="session")
@@ -11,9 +11,14 @@ def cluster(pytestconfig):
     return given.cluster
 
 
+@pytest.fixture(scope="session")
+def release(cluster):
+    return install(cluster)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
     if report.failed and (given := item.config.pluginmanager.get_plugin("given-cluster")):
-        report.sections.append(("cluster", release.describe(given.cluster)))
+        report.sections.append(("cluster", describe(given.cluster)))
     return report

@@ -14,15 +14,9 @@ from tests.e2e.cluster import is_ready, wait
 from tests.e2e.model import Model
 from tests.e2e.paths import CHART, ROOT
 from tests.e2e.port_forward import port_forward
-from tests.e2e.release import install
 from tests.e2e.traffic import Traffic, ask
 
 CRD = f"{keys.PLURAL}.{keys.GROUP}"
-
-
-@pytest.fixture(scope="module")
-def release(cluster):
-    return install(cluster)
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +25,8 @@ def model(release):
     model = Model(release.models, example["metadata"]["name"], example["spec"])
     model.apply()
     model.settle()
-    return model
+    yield model
+    model.delete()
 
 
 @pytest.fixture

@@ -28,6 +28,8 @@ from tests.e2e.paths import ROOT
 PAUSE = "localhost/pause:1"
 OPERATOR = "localhost/tandem:e2e"
 DYNAMO = "localhost/dynamo:e2e"
+TRTLLM = "localhost/trtllm:e2e"
+"""Real Open MPI around stand-ins for TensorRT-LLM."""
 MODEL = "/mnt/model"
 
 _PYTHON = f"python{sysconfig.get_python_version()}"
@@ -96,6 +98,14 @@ def _wheel(scratch: Path) -> Layer:
     }
 
 
+def _trtllm() -> Layer:
+    source = ROOT / "tests/e2e/in_pod/trtllm"
+    return {
+        "opt/venv/bin/trtllm-llmapi-launch": b"#!/opt/venv/bin/python3\n" + (source / "launcher.py").read_bytes(),
+        "opt/stand-in/dynamo/trtllm.py": source / "worker.py",
+    }
+
+
 def _tar(files: Layer) -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
@@ -127,6 +137,7 @@ def build(programs: Programs, folder: Path) -> None:
         f"/usr/local/lib/{_PYTHON}": sysconfig.get_path("stdlib"),
         "/mnt/operator": _dependencies(),
         "/mnt/dynamo": dynamo.parent.parent / _SITE,
+        "/mnt/mpi": programs.mpi[4],
         MODEL: tools.tokenizer(),
     }
     binds = [
@@ -152,9 +163,12 @@ def build(programs: Programs, folder: Path) -> None:
         return {"Config": stored(json.dumps(described).encode()), "RepoTags": [name], "Layers": layers}
 
     python = stored(_tar(_python(programs)))
+    with_dynamo = [python, stored(_tar({f"opt/venv/{_SITE}": "/mnt/dynamo"}))]
+    with_mpi = ["PATH=/opt/venv/bin:/bin:/mnt/mpi/bin", "OPAL_PREFIX=/mnt/mpi", "PYTHONUNBUFFERED=1"]
     manifest = [
         image(PAUSE, [python], Entrypoint=["sleep", "infinity"]),
-        image(DYNAMO, [python, stored(_tar({f"opt/venv/{_SITE}": "/mnt/dynamo"}))], User="1000"),
+        image(DYNAMO, with_dynamo, User="1000"),
+        image(TRTLLM, [*with_dynamo, stored(_tar(_trtllm()))], User="1000", Env=with_mpi),
         image(
             OPERATOR,
             [python, stored(_tar(_wheel(folder / "wheel")))],

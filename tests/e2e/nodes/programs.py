@@ -15,6 +15,8 @@ from tandem.toolchain.progress import to_stderr
 
 _PACKAGES = ("busybox-static", "containerd", "iproute2", "nftables", "runc", "tini")
 _WRAPPED = ("containerd", "containerd-shim-runc-v2", "ctr", "ip", "nft", "runc")
+_OPEN_MPI = ("4.1.6.* h*", "5.0.* h*")
+"""The other builds are empty, and stand for an MPI that the machine has."""
 
 
 def run(*argv: str | Path, stdin: str | None = None) -> str:
@@ -54,6 +56,8 @@ class Programs:
     kubernetes: Path
     debian: Path
     network: Path
+    mpi: dict[int, Path]
+    """Open MPI, by major version."""
 
     @classmethod
     def fetch(cls) -> "Programs":
@@ -61,6 +65,7 @@ class Programs:
             kubernetes=tools.kubernetes(),
             debian=cached("debian-" + "-".join(_PACKAGES), _unpack) / "bin",
             network=conda_env("node", ("coredns", "cni-plugins")),
+            mpi={int(version[0]): conda_env("openmpi", (f"openmpi {version}",)) for version in _OPEN_MPI},
         )
 
     @property
