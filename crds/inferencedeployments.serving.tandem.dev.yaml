@@ -747,6 +747,16 @@ spec:
                     maxLength: 317
                     pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                     type: string
+                  linkTest:
+                    properties:
+                      minGigabytesPerSecond:
+                        description: 'The least speed that passes, for one GPU. Default: `0`.'
+                        maximum: 100000
+                        minimum: 0
+                        type: number
+                    type: object
+                    description: Tests a transfer between two nodes before the first workers start. Changing it restarts no
+                      worker.
                 type: object
                 description: How NIXL moves the KV cache from prefill to decode.
               scheduling:
@@ -1242,6 +1252,45 @@ spec:
                 - message
                 type: object
                 description: How far the answers of the last canary were from those of the revision before it.
+              linkTest:
+                properties:
+                  revision:
+                    description: Whose pods were copied.
+                    type: string
+                  inputs:
+                    additionalProperties:
+                      type: string
+                    description: What started it.
+                    type: object
+                  result:
+                    description: Where it stands.
+                    enum:
+                    - Waiting
+                    - Running
+                    - Passed
+                    - Failed
+                    - NotRun
+                    type: string
+                  reason:
+                    type: string
+                    description: Why it failed.
+                  message:
+                    description: What was found.
+                    type: string
+                  startTime:
+                    type: string
+                    description: When it began.
+                  gigabytesPerSecond:
+                    type: number
+                    description: Of the slowest GPU.
+                  transport:
+                    type: string
+                    description: What carried the data.
+                required:
+                - revision
+                - result
+                type: object
+                description: The last link test.
               sleep:
                 enum:
                 - Falling

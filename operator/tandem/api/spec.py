@@ -8,6 +8,7 @@ from tandem.api.base import Rule, Written
 from tandem.api.fidelity import Fidelity
 from tandem.api.fields import PRUNED, QUALIFIED_NAME, Arguments, FreeForm, Image, OptionalName, Word
 from tandem.api.keys import DECODE, PREFILL
+from tandem.api.link_test import LinkTest
 from tandem.api.model import Model
 from tandem.api.pool import Pool, PoolGpu
 from tandem.api.router import Router
@@ -72,6 +73,8 @@ class KvTransfer(Written):
     """The network devices to use, such as `mlx5_0:1`. Default: the library's choice."""
     topology_key: Annotated[str, Field(max_length=317, pattern=rf"^({QUALIFIED_NAME})?$")] = ""
     """A node label. All workers of a revision stay on nodes that share its value."""
+    link_test: LinkTest | None = None
+    """Tests a transfer between two nodes before the first workers start. Changing it restarts no worker."""
 
 
 class Scheduling(Written):

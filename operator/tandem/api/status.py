@@ -6,6 +6,7 @@ from pydantic import Field, WithJsonSchema
 
 from tandem.api.base import Stored
 from tandem.api.fidelity import FidelityStatus
+from tandem.api.link_test import LinkTestStatus
 from tandem.api.revision import Layout
 from tandem.api.traffic import LiveTraffic
 
@@ -182,6 +183,8 @@ class Status(Stored):
     """The rollout under way, or the one that failed."""
     fidelity: FidelityStatus | None = None
     """How far the answers of the last canary were from those of the revision before it."""
+    link_test: LinkTestStatus | None = None
+    """The last link test."""
     sleep: Literal["Falling", "Asleep", "Waking"] | None = None
     """Absent while awake."""
     group_restarts: dict[str, GroupRestarts] = Field(default_factory=dict)

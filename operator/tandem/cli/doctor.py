@@ -11,7 +11,7 @@ from tandem.api.base import Json
 from tandem.api.crd import definitions
 from tandem.api.fields import SUBDOMAIN
 from tandem.api.site import Site
-from tandem.cli import doctor_checks, kube
+from tandem.cli import doctor_checks, doctor_link, kube, target
 from tandem.cli.doctor_checks import Finding
 from tandem.cli.errors import InputError
 from tandem.cli.terminal import plain, show, table
@@ -20,26 +20,44 @@ _COLOURS = {"ok": "green", "warn": "yellow", "skip": "dim", "fail": "bold red"}
 
 
 @click.command("doctor")
+@click.argument("name", required=False)
+@click.option("--link", is_flag=True, help="Test the link between two nodes, with pods like the workers of NAME.")
 @click.option(
     "-n",
     "--operator-namespace",
+    "--namespace",
+    "namespace",
     metavar="NAME",
-    help=f"Where the operator runs. Default: where its pods are found, or {Site.operator_namespace}.",
+    help=f"Where the operator runs. Default: where its pods are found, or {Site.operator_namespace}. "
+    "With --link, where the deployment is. Default: the context's.",
 )
 @kube.options
-def command(operator_namespace: str | None, kubeconfig: str | None, context: str | None) -> None:
+def command(name: str | None, link: bool, namespace: str | None, kubeconfig: str | None, context: str | None) -> None:
     """Check the CRDs, the operator, GPU nodes, RDMA and DCGM. It only reads.
 
     Exits 1 only for what stops Tandem from working.
+
+    With --link it instead sets an annotation on the deployment NAME, or on the namespace's only one, and the operator
+    runs two pods with GPUs. It then exits 1 unless the link passes.
     """
-    if operator_namespace and not re.fullmatch(SUBDOMAIN, operator_namespace):
-        raise InputError(f"{operator_namespace!r} is not a namespace's name")
-    findings = list(_examine(kube.Kube(kubeconfig, context), operator_namespace))
+    if name and not link:
+        raise click.UsageError("NAME goes with --link")
+    if namespace and not re.fullmatch(SUBDOMAIN, namespace):
+        raise InputError(f"{namespace!r} is not a namespace's name")
+    if link:
+        name = name or doctor_link.only_deployment(kube.Kube(kubeconfig, context), namespace)
+        findings = [doctor_link.examine(target.find(name, namespace, kubeconfig, context))]
+    else:
+        findings = list(_examine(kube.Kube(kubeconfig, context), namespace))
     rows = (
         (plain(f.level, _COLOURS[f.level]), f.check, f.message + (f"\nRemedy: {f.remedy}" if f.remedy else ""))
         for f in findings
     )
     show(table(("RESULT", "CHECK", "FINDING"), rows))
+    if link and findings[0].level != "ok":
+        raise InputError(
+            f"the link {'failed its test' if findings[0].level == 'fail' else 'was not tested'}: see above"
+        )
     if failed := [finding.check for finding in findings if finding.level == "fail"]:
         raise InputError(f"Tandem cannot work in this cluster yet: see {' and '.join(failed)} above")
 

@@ -20,14 +20,16 @@ from tandem.revision import freeze
 
 
 def render(deployment: InferenceDeployment, config: Json | None = None) -> tuple[list[Json], tuple[str, ...]]:
-    """The children once any download is done, and the warnings. Raises Refusal."""
+    """The children once any download and link test are done, and the warnings. Raises Refusal."""
     owner, site = deployment.metadata, Site()
     deployment = deployment.model_copy(update={"spec": deployment.spec.model_copy(update={"paused": False})})
     revision = freeze.freeze(deployment, freeze.Lookups(config), site, None)
     seen: list[Child] = [summarise(records.build_controller_revision(owner, revision, 1))]
     if revision.download:
         seen.append(Job(kind="Job", name=weights.build_job(owner, revision)["metadata"]["name"], succeeded=True))
-    result = plan(Snapshot(deployment, Status(), seen, site, now=0.0, requested=revision.name))
+    transfer = deployment.spec.kv_transfer.model_copy(update={"link_test": None})
+    tested = deployment.model_copy(update={"spec": deployment.spec.model_copy(update={"kv_transfer": transfer})})
+    result = plan(Snapshot(tested, Status(), seen, site, now=0.0, requested=revision.name))
     wanted, decisions = result.children, result.decisions
     if wanted.refusals:
         raise wanted.refusals[0]

@@ -89,6 +89,8 @@ def _summary(body: Json, status: Status) -> Iterator[tuple[str, object]]:
         yield "KV transfer", ": ".join(filter(None, (resolved.transport, resolved.transport_reason)))
     if (found := status.fidelity) and found.revision == status.update_revision and found.result != "Failed":
         yield "Fidelity", found.message
+    if link := status.link_test:
+        yield "Link test", ": ".join(filter(None, (link.result, link.message)))
     if status.sleep:
         yield "Sleep", status.sleep
     if status.rollout and (failure := status.rollout.failure):

@@ -193,9 +193,9 @@ class Sync:
 
 
 def _never_replaced(child: Child) -> bool:
-    """Multi-node replicas hold GPUs, and the others decide which revisions get requests."""
+    """Multi-node replicas and link tests hold GPUs, and the others decide which revisions get requests."""
     discovery = child.kind == "Service" and bool(child.revision)
-    return child.kind == "StatefulSet" or discovery or child.role in (keys.CANARY, keys.PLACEHOLDER)
+    return child.kind == "StatefulSet" or discovery or child.role in (keys.CANARY, keys.PLACEHOLDER, keys.LINK_TEST)
 
 
 def _is_current(entry: Entry, child: Json) -> bool:

@@ -25,13 +25,14 @@ def build_http_route(owner: Metadata, gateway: Gateway) -> Json:
     return common.child(owner, *ROUTE_API, names.part(owner.name, keys.ROUTER), keys.ROUTER) | {"spec": spec}
 
 
-def build_network_policy(owner: Metadata, wanted: NetworkPolicy, site: Site) -> Json:
+def build_network_policy(owner: Metadata, wanted: NetworkPolicy, site: Site, link_test: bool = False) -> Json:
     limits.check_peers(wanted)
     operator = {
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": site.operator_namespace}},
         "podSelector": {"matchLabels": {"app.kubernetes.io/name": "tandem"}},
     }
-    workers = [{"key": keys.ROLE_LABEL, "operator": "In", "values": list(ROLES)}]
+    roles = [*ROLES, keys.LINK_TEST] if link_test else list(ROLES)
+    workers = [{"key": keys.ROLE_LABEL, "operator": "In", "values": roles}]
     body = common.child(owner, "networking.k8s.io/v1", "NetworkPolicy", names.part(owner.name, "workers"))
     body["spec"] = {
         "podSelector": {"matchLabels": common.selector(owner), "matchExpressions": workers},

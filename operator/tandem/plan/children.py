@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from tandem.api import keys, limits
 from tandem.api.base import Json
 from tandem.api.problems import Problem, Refusal
+from tandem.api.units import seconds
 from tandem.manifests import (
     access,
     activator,
     common,
     disruption,
+    link_test,
     names,
     network,
     records,
@@ -92,6 +94,13 @@ def _download(snapshot: Snapshot, decisions: Decisions, update: str) -> Iterator
         yield weights.build_job(snapshot.owner, revision)
 
 
+def _link_test(snapshot: Snapshot, decisions: Decisions) -> Iterator[Json]:
+    link, deadline = decisions.link, seconds(snapshot.spec.rollout.progress_deadline)
+    if link.runs and link.record:
+        revision = snapshot.revisions[link.record.revision]
+        yield from link_test.build_jobs(snapshot.owner, revision, link.record, deadline, beside_workers=not link.gates)
+
+
 def _discovery(snapshot: Snapshot, decisions: Decisions) -> Iterator[Json]:
     owner, record = snapshot.owner, decisions.rollout
     yield services.build_discovery_service(owner)
@@ -152,14 +161,16 @@ def desired_children(snapshot: Snapshot, decisions: Decisions) -> DesiredChildre
     found = wanted.objects
     found += _history(snapshot)
     found += access.build_rbac(owner, (revision.service_account for revision in snapshot.revisions.values()))
+    testing = decisions.link.runs
     if spec.network_policy:
         try:
-            found.append(network.build_network_policy(owner, spec.network_policy, snapshot.site))
+            found.append(network.build_network_policy(owner, spec.network_policy, snapshot.site, testing))
         except Refusal as refusal:
             wanted.refusals.append(refusal)
             wanted.keep.add(names.part(owner.name, "workers"))
     found += _discovery(snapshot, decisions)
-    if any(pool.nodes > 1 for revision in snapshot.revisions.values() for pool in revision.resolved.pools.values()):
+    placements = (pool for revision in snapshot.revisions.values() for pool in revision.resolved.pools.values())
+    if testing or any(pool.nodes > 1 for pool in placements):
         found.append(workloads.build_headless_service(owner))
     found += _download(snapshot, decisions, update)
     _routers(snapshot, decisions, update, wanted)
@@ -173,6 +184,7 @@ def desired_children(snapshot: Snapshot, decisions: Decisions) -> DesiredChildre
     wanted.keep.update(names.pool_scale(owner.name, role) for _, role in snapshot.members if role not in spec.pools)
     if spec.router.gateway.parent_refs and snapshot.serves(*network.ROUTE_API):
         found.append(network.build_http_route(owner, spec.router.gateway))
+    found += _link_test(snapshot, decisions)
     found += _pools(snapshot, decisions, wanted)  # Last, so that a name conflict shows before any GPU is held.
 
     if not (

@@ -32,6 +32,7 @@ class Reason(StrEnum):
     SLOW_PREFILL = "SlowPrefill"
     SUSPENDED = "Suspended"
     SUSPENDING = "Suspending"
+    TESTING_LINK = "TestingLink"
     WAKING = "Waking"
     WITHIN_SLO = "WithinSLO"
     WORKERS_NOT_READY = "WorkersNotReady"

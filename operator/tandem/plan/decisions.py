@@ -7,9 +7,10 @@ from tandem.api import keys
 from tandem.api.status import Counts, Failure, GroupRestarts, PoolStatus, RolloutStatus
 from tandem.api.units import epoch, seconds
 from tandem.manifests import names
-from tandem.plan import admission, hold, multinode, replica_targets, rollout_status, sleep
+from tandem.plan import admission, hold, link_test, multinode, replica_targets, rollout_status, sleep
 from tandem.plan.conditions import Cause
 from tandem.plan.diagnosis import diagnose_claims, diagnose_download, diagnose_pods, diagnose_revision, with_cause
+from tandem.plan.link_test import LinkStep
 from tandem.plan.observed import Job
 from tandem.plan.revision_state import revision_states
 from tandem.plan.sleep import Sleep
@@ -34,6 +35,7 @@ class Decisions:
     closing: frozenset[str] = frozenset()
     """Revisions whose last replicas wait until no request is on its way to them."""
     stalled: Failure | None = None
+    link: LinkStep = field(default_factory=LinkStep)
 
 
 def _download(snapshot: Snapshot, update: str) -> tuple[bool, Failure | None]:
@@ -117,7 +119,8 @@ def _decide_counts(snapshot: Snapshot, decisions: Decisions, record: RolloutStat
         decisions, goal=goal, pools=pools, sleep=sleep_state, stalled=decisions.stalled or _over_budget(snapshot, pools)
     )
 
-    waiting = bool(stopped) or decisions.downloading
+    link = link_test.step(snapshot, goal, stable, pools)
+    waiting = bool(stopped) or decisions.downloading or link.gates
     if waiting:
         record = record.model_copy(update={"progress_time": None, "freeing": None})
     else:
@@ -126,8 +129,12 @@ def _decide_counts(snapshot: Snapshot, decisions: Decisions, record: RolloutStat
             aim = {role: pool.desired_replicas for role, pool in pools.items()}
             record = record.model_copy(update={"baseline": record.baseline | {goal: aim}})
     rollout_input = _rollout_input(snapshot, decisions, states, goal, record)
-    if decisions.downloading and goal == update and not stopped:
+    if link.gates:
+        step = RolloutStep({name: dict.fromkeys(state.counts, 0) for name, state in states.items()})
+    elif decisions.downloading and goal == update and not stopped:
         step = RolloutStep({name: state.counts for name, state in states.items()})
+    elif link.holds and not stopped:
+        step = RolloutStep({name: state.counts for name, state in states.items()}, record.kept, record.freeing)
     else:
         step = planner.next_step(rollout_input)
 
@@ -154,7 +161,9 @@ def _decide_counts(snapshot: Snapshot, decisions: Decisions, record: RolloutStat
         stalled=decisions.stalled
         or _explain_failure(snapshot, record, stable, decisions)
         or blocked
-        or (None if done else late),
+        or (None if done else late)
+        or link.stalled,
+        link=link,
     )
 
 

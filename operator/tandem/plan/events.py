@@ -51,6 +51,8 @@ def events(before: Status, after: Status) -> Iterator[Event]:
     for role, scale in scales(before, after):
         reason = "ScaledUp" if scale.to > scale.previous else "ScaledDown"
         yield Event("Normal", reason, f"{role} from {scale.previous} to {scale.to} ({scale.reason}): {scale.message}")
+    if (link := after.link_test) and link.result == "Passed" and link != before.link_test:
+        yield Event("Normal", "LinkTestPassed", link.message)
     if after.sleep != before.sleep and after.sleep in _SLEEP:
         yield Event("Normal", *_SLEEP[after.sleep])
     for now in after.conditions:

@@ -25,6 +25,8 @@ def spec_warnings(spec: Spec, revision: Revision, nodes: Sequence[Node] | None) 
         yield from dict.fromkeys(_about_nodes(spec, revision, nodes))
     yield from _still_true(spec, revision)
     yield from expected.warnings(spec, revision, offline=nodes is None)
+    if spec.kv_transfer.link_test and not revision.resolved.fabric:
+        yield "spec.kvTransfer.linkTest: there is no link to test without a prefill pool or a replica that spans nodes"
     yield from router.warnings(spec.router)
     yield from queueing.warnings(spec, revision)
     yield from parsers.router_warnings(spec)

@@ -76,6 +76,8 @@ class Pod(Child):
     finished: bool = False
     last_exit: str = ""
     diagnosis: Diagnosis | None = None
+    report: str = ""
+    """What a link test's pod found."""
 
     def diagnosis_at(self, now: float) -> Diagnosis | None:
         return self.diagnosis if self.diagnosis and now < self.diagnosis.until else None
@@ -197,6 +199,11 @@ def _diagnose(containers: list[Json], scheduling: Json, since: float) -> Diagnos
     return None
 
 
+def _report(containers: list[Json]) -> str:
+    ended = next((_last_run(container) for container in containers if container["name"] == keys.CONTAINER), {})
+    return "" if ended.get("exitCode") else ended.get("message", "")
+
+
 def _pod(body: Json, common: Json) -> Pod:
     metadata, status = body["metadata"], body.get("status", {})
     labels, conditions = metadata.get("labels", {}), _conditions(status)
@@ -220,6 +227,7 @@ def _pod(body: Json, common: Json) -> Pod:
         finished=status.get("phase") in ("Succeeded", "Failed"),
         last_exit=next(filter(None, map(_last_exit, containers)), status.get("message", "")),
         diagnosis=_gated(body.get("spec", {})) or _diagnose(containers, conditions.get("PodScheduled", {}), since),
+        report=_report(containers) if common["role"] == keys.LINK_TEST else "",
     )
 
 

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from tandem.api import keys
 from tandem.api.problems import Refusal
 from tandem.api.status import Status
 from tandem.plan import requeue
 from tandem.plan.children import DesiredChildren, desired_children
 from tandem.plan.decisions import Decisions, decide
+from tandem.plan.observed import Job
 from tandem.plan.snapshot import Snapshot
 from tandem.plan.status import build_status
 
@@ -27,6 +29,8 @@ class ReconcilePlan:
     @property
     def needs_live_pods(self) -> bool:
         """It raises a count under a GPU budget, which a cache that misses a pod would overrun."""
+        if self.decisions.link.runs and not self.snapshot.all(Job, keys.LINK_TEST):
+            return self.snapshot.spec.gpu.budget is not None
         return self.snapshot.spec.gpu.budget is not None and any(
             count > self.snapshot.members[name, role].asked
             for name, counts in self.decisions.counts.items()

@@ -31,6 +31,7 @@ def requeue_after(snapshot: Snapshot, decisions: Decisions, *, refused: bool) ->
         any(c.values()) for name, c in decisions.counts.items() if name != decisions.goal
     )
     held = decisions.rollout and decisions.goal != decisions.stable and hold.explain(snapshot, decisions.rollout)
-    if replacing or held or decisions.probing or decisions.group_restarts:
+    testing = decisions.link.holds or (decisions.link.record and decisions.link.record.result == "Running")
+    if replacing or held or decisions.probing or decisions.group_restarts or testing:
         return 2.0
     return REFUSED if refused or decisions.downloading else IDLE

@@ -11,7 +11,7 @@ from tandem.api.spec import Spec
 from tandem.api.status import Condition, Failure, ResolvedStatus, Status
 from tandem.api.units import timestamp
 from tandem.manifests import names, network, services
-from tandem.plan import hold, slo
+from tandem.plan import hold, link_test, slo
 from tandem.plan.conditions import Cause, ConditionState, Reason
 from tandem.plan.decisions import Decisions
 from tandem.plan.diagnosis import (
@@ -85,6 +85,8 @@ def _pending(snapshot: Snapshot, decisions: Decisions, stamp: str) -> Cause | No
             Reason.DOWNLOADING,
             with_cause(f"Job {job} fetches the weights", diagnose_component(snapshot, keys.DOWNLOAD)),
         )
+    if decisions.link.gates and decisions.link.record:
+        return Cause(Reason.TESTING_LINK, link_test.progress(snapshot, decisions.link.record))
     if record and record.rolling_back:
         first = f"revision {record.revision} waits for the rollback of {record.rolling_back}"
         return Cause(Reason.ROLLING_OUT, f"{first}: {_replicas(snapshot, decisions, goal)}")
@@ -212,6 +214,7 @@ def _warnings(snapshot: Snapshot, decisions: Decisions) -> Iterator[str]:
         # While no worker is wanted, the nodes may well have been scaled away.
         nodes = snapshot.nodes if any(pool.desired_replicas for pool in decisions.pools.values()) else None
         yield from spec_warnings(snapshot.spec, snapshot.revisions[snapshot.update], nodes)
+    yield from link_test.warnings(snapshot, decisions.link)
     if decisions.rollout and decisions.stable:
         old, new = (snapshot.revisions[name].served_name for name in (decisions.stable, decisions.rollout.revision))
         if old != new:
@@ -268,6 +271,7 @@ def build_status(snapshot: Snapshot, decisions: Decisions, router_stamp: str, re
         warnings=list(_warnings(snapshot, decisions)),
         rollout=decisions.rollout,
         fidelity=next(measured, snapshot.status.fidelity),
+        link_test=snapshot.status.link_test if snapshot.spec.paused else decisions.link.record,
         sleep=decisions.sleep.phase,
         group_restarts=dict(decisions.group_restarts),
     )
@@ -277,7 +281,7 @@ def durable_decisions(status: Status, spec: Spec) -> object:
     """The part of a status that cannot be observed again, and so has to be stored before it is acted on."""
     fixed = {role for role, pool in spec.pools.items() if pool.autoscaling is None}
     counts = {role: pool.desired_replicas for role, pool in status.pools.items() if role not in fixed}
-    return counts, status.current_revision, status.rollout, status.sleep, status.group_restarts
+    return counts, status.current_revision, status.rollout, status.sleep, status.group_restarts, status.link_test
 
 
 def unreadable_spec_status(before: Status, body: Json, error: ValidationError, now: float) -> Status:

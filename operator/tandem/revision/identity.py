@@ -34,6 +34,8 @@ def revision_name(deployment: InferenceDeployment) -> str:
 def worker_fields(spec: Spec) -> Json:
     """What the user wrote that reaches the workers, in one spelling and without defaults."""
     fields = _written(spec, {"model", "engine", "workers", "kv_cache", "kv_transfer", "scheduling"})
+    fields.get("kvTransfer", {}).pop("linkTest", None)  # It reaches no worker.
+    fields = _pruned(fields)
     if spec.model.served == spec.model.name:
         fields["model"].pop("servedName", None)
     if spec.model.structured_outputs:

@@ -29,6 +29,7 @@ _CLUSTER_FIELDS = (
     *("model.speculative.draftModel.source", "engine.image", "router.image", "router.gateway"),
     *("workers.serviceAccountName", "scheduling", "suspend", "paused"),
     "rollout.canary.fidelity.promptsConfigMapRef",
+    "kvTransfer.linkTest",
 )
 _NIC_FIELDS = ("kvTransfer.transport", "kvTransfer.resources", "kvTransfer.devices")
 _MODEL_FIELDS = ("model.loopGuard", "rollout.canary.fidelity.maxDivergence")
