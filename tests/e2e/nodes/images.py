@@ -31,6 +31,8 @@ DYNAMO = "localhost/dynamo:e2e"
 TRTLLM = "localhost/trtllm:e2e"
 """Real Open MPI around stand-ins for TensorRT-LLM."""
 MODEL = "/mnt/model"
+NIXL = "/mnt/nixl"
+"""For the PYTHONPATH of a pod that needs it."""
 
 _PYTHON = f"python{sysconfig.get_python_version()}"
 _SITE = f"lib/{_PYTHON}/site-packages"
@@ -54,6 +56,12 @@ def _dependencies() -> Path:
         _pip("uninstall", path, *left_out)
 
     return cached(f"image-{hashlib.sha256(repr((inputs, left_out, _PYTHON)).encode()).hexdigest()[:10]}", build)
+
+
+def _nixl() -> Path:
+    """The release that vLLM's image has."""
+    pinned = re.findall(r"(?m)^nixl\S+", (ROOT / "operator/tandem/sandbox/vllm-requirements.txt").read_text())
+    return cached("-".join([*pinned, _PYTHON]), lambda path: _pip("install", path, "--no-deps", *pinned))
 
 
 def _pip(verb: str, target: Path, *args: str | Path) -> None:
@@ -138,6 +146,7 @@ def build(programs: Programs, folder: Path) -> None:
         "/mnt/operator": _dependencies(),
         "/mnt/dynamo": dynamo.parent.parent / _SITE,
         "/mnt/mpi": programs.mpi[4],
+        NIXL: _nixl(),
         MODEL: tools.tokenizer(),
     }
     binds = [
