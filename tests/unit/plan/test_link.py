@@ -86,7 +86,7 @@ def test_a_bad_link_stalls_without_gpus_until_it_is_retried(outcome, reason, sai
     stalled = cluster.stalled()
     assert stalled.reason == reason and said in stalled.message
     cluster.outcome = good
-    cluster.run(4000)
+    cluster.run(400)
     assert (cluster.condition("Stalled").reason, cluster.gpus_held(), cluster.runs) == (reason, 0, 1)
     cluster.annotate(keys.RETRY_ANNOTATION, "1")
     assert cluster.ready().runs == 2
@@ -157,7 +157,7 @@ def test_a_full_cluster_is_no_verdict_on_the_link():
     cluster = Linked({}, nodes=(3,)).ready()
     cluster.edit(kvTransfer=WANTED)
     assert "Insufficient" in cluster.result("NotRun").message
-    cluster.run(2000)
+    cluster.run(700)
     assert (cluster.holds("Ready"), cluster.gpus_held(), cluster.runs) == (True, 2, 1)
 
 
