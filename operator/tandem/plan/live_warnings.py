@@ -29,6 +29,8 @@ def spec_warnings(spec: Spec, revision: Revision, nodes: Sequence[Node] | None) 
     if spec.network_policy and any(pod["spec"].get("hostNetwork") for pod in revision.templates.values()):
         yield "spec.networkPolicy: with hostNetwork, it does not close the workers' ports"
     yield from expected.warnings(spec, revision, offline=nodes is None)
+    if spec.kv_transfer.link_test and not revision.resolved.fabric:
+        yield "spec.kvTransfer.linkTest: there is no link to test without a prefill pool or a replica that spans nodes"
     yield from router.warnings(spec.router)
     yield from queueing.warnings(spec, revision)
     yield from parsers.router_warnings(spec)

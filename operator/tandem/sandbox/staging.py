@@ -30,6 +30,7 @@ _CLUSTER_FIELDS = (
     *("workers.serviceAccountName", "scheduling", "suspend", "paused"),
     "rollout.canary.fidelity.promptsConfigMapRef",
     *(f"{part}gpu.deviceClassName" for part in ("", *(f"{role}." for role in ROLES))),
+    "kvTransfer.linkTest",
 )
 _NIC_FIELDS = ("kvTransfer.transport", "kvTransfer.resources", "kvTransfer.devices")
 _GPU_KERNELS = tuple(
