@@ -87,10 +87,8 @@ def test_replicas_stay_in_a_rack_and_the_router_pairs_them_there(sandbox, ns, of
     assert not workers(ns)
 
     install_compute_domains(ns)
-    [domain] = wait_until(
-        lambda: ns.kubectl("get", DOMAINS, "-o", "name", check=False).stdout.split(), "a domain", timeout=90
-    )
-    name = ns.kubectl("get", domain, "-o", "jsonpath={.spec.channel.resourceClaimTemplate.name}").stdout
+    asked = "jsonpath={.items[*].spec.channel.resourceClaimTemplate.name}"
+    name = wait_until(lambda: ns.kubectl("get", DOMAINS, "-o", asked, check=False).stdout, "a domain", timeout=90)
     spec = {"spec": {"devices": {"requests": [{"name": "channel", "exactly": {"deviceClassName": CHANNEL}}]}}}
     ns.apply({"apiVersion": DRA, "kind": "ResourceClaimTemplate", "metadata": {"name": name}, "spec": spec})
     ns.wait_for("chat")

@@ -33,7 +33,13 @@ def vllm(worker: Worker) -> int | None:
 def vllm_step(worker: Worker) -> int | None:
     """The tokens in one step. None: vLLM's usual thousands."""
     own = experts.LOW_LATENCY_TOKENS if experts.low_latency(worker) else None
-    return worker.batch_tokens or _number(worker, "--max-num-batched-tokens") or own
+    return worker.batch_tokens or _number(worker, "--max-num-batched-tokens") or vllm_wider_step(worker) or own
+
+
+def vllm_wider_step(worker: Worker) -> int | None:
+    """vLLM stops at start if the user's sequences outnumber the tokens of its own low-latency step."""
+    needed = (_number(worker, "--max-num-seqs") or 0) * _tokens_a_request(worker)
+    return needed if experts.low_latency(worker) and needed > experts.LOW_LATENCY_TOKENS else None
 
 
 def sglang(worker: Worker) -> int | None:

@@ -26,7 +26,10 @@ def _kv_dtype(worker: Worker) -> str | None:
 
 
 def _quantization(worker: Worker) -> str | None:
-    return "modelopt_fp4" if worker.requantization == "nvfp4" else worker.requantization
+    # It turns its FP4 paths on by this flag or by config.json, and not by the second file of an older checkpoint.
+    undeclared = not (worker.facts and worker.facts.precision.quantized)
+    nvfp4 = worker.spec.model.quantization == "nvfp4" and (undeclared or worker.requantization)
+    return "modelopt_fp4" if nvfp4 else worker.requantization
 
 
 def _grammar(worker: Worker) -> str | None:

@@ -127,8 +127,10 @@ def env(worker: Worker) -> dict[str, str]:
         if worker.placement.nodes > 1:
             settings |= {"NCCL_NET": "IB", "NCCL_IB_HCA": devices and f"={devices}"}
     if worker.in_rack:
-        # cuda_ipc then carries the KV. UCX still needs rc or tcp for its own messages.
-        settings |= {"NCCL_MNNVL_ENABLE": "1", "NCCL_CUMEM_ENABLE": "1", "UCX_CUDA_IPC_ENABLE_MNNVL": "y"}
+        settings |= {"NCCL_MNNVL_ENABLE": "1", "NCCL_CUMEM_ENABLE": "1"}
+        if transfer.crosses_nvlink(worker.spec.engine.name) or not worker.spec.disaggregated:
+            # cuda_ipc then carries the KV. UCX still needs rc or tcp for its own messages.
+            settings["UCX_CUDA_IPC_ENABLE_MNNVL"] = "y"
     return {name: value for name, value in settings.items() if value}
 
 

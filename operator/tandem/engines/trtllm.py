@@ -81,6 +81,8 @@ def _speculation(worker: Worker) -> list[Setting]:
 
 def _env(worker: Worker) -> dict[str, str]:
     env = {"TRTLLM_NIXL_KVCACHE_BACKEND": "LIBFABRIC" if worker.efa else "UCX"} if worker.spec.disaggregated else {}
+    if worker.in_rack and worker.spec.disaggregated:
+        env["TRTLLM_KVCACHE_POOL_USE_FABRIC_MEMORY"] = "1"
     if worker.all_to_all:
         deep_ep = "DEEPEP" if worker.reads_prompts else "DEEPEPLOWLATENCY"
         methods = {"AllGather": "ALLGATHER", "DeepEP": deep_ep, "NVLink": "NVLINK_ONE_SIDED"}

@@ -69,6 +69,7 @@ def _settings(worker: Worker) -> list[Setting]:
         Setting("--kv-cache-dtype", _kv_dtype(worker), "spec.kvCache.dtype"),
         Setting("--max-num-seqs", batch.vllm(worker)),
         Setting("--max-num-batched-tokens", worker.batch_tokens, base.BATCH_TOKENS),
+        Setting("--max-num-batched-tokens", not worker.batch_tokens and batch.vllm_wider_step(worker)),
         *base.parser_settings(spec),
         # Not --reasoning-parser, which would also stop a worker whose tokenizer lacks the parser's tokens.
         Setting("--structured-outputs-config.reasoning_parser", parsers.IN_VLLM.get(model.reasoning_parser or "")),
@@ -194,6 +195,10 @@ def _check(worker: Worker, flags: Mapping[str, object], report: Report) -> None:
         report.refuse(f"spec.{role}.extraArgs", message)
     if flags.get("--enable-prefix-caching") is False and worker.reads_prompts:
         report.warn(f"spec.{role}.extraArgs", f"without prefix caching {base.BLIND}")
+    recurrent = worker.facts and worker.facts.attention.state_bytes and not worker.facts.doubts
+    if recurrent and flags.get("--enable-chunked-prefill") is False and flags.get("--enable-prefix-caching", True):
+        cause = "with recurrent layers, vLLM's prefix cache needs chunked prefill"
+        report.unsupported(spec, _written_at(worker, "chunked"), cause, "leave it on, or turn both off")
     if worker.placement.nodes > 1 and worker.placement.layout.data > 1 and not _whole_data_ranks(worker):
         message = "a data rank spans nodes, so the router sees KV events from the first node only"
         report.warn(PARALLELISM.format(role=role), message)
@@ -281,7 +286,10 @@ ENGINE = Engine(
         "--spec-method": "--speculative-config.method",
         "--spec-model": "--speculative-config.model",
         "--spec-tokens": "--speculative-config.num_speculative_tokens",
-        **{name: name for name in ("--kv-offloading-size", "--enable-prefix-caching", _TRANSFER)},
+        **{
+            name: name
+            for name in ("--kv-offloading-size", "--enable-prefix-caching", "--enable-chunked-prefill", _TRANSFER)
+        },
     },
     json_flags={
         name: name for name in (_TRANSFER, "--speculative-config", "--structured-outputs-config", "--eplb-config")

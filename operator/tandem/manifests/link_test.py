@@ -67,6 +67,10 @@ def _template(owner: Metadata, revision: Revision, role: str) -> Json:
     pod |= {"restartPolicy": "Never", "terminationGracePeriodSeconds": 5, "automountServiceAccountToken": False}
     _drop_weights(pod, main)
     _place(owner, pod.setdefault("affinity", {}))
+    if revision.resolved.fabric and revision.resolved.fabric.transport == "NVLink":
+        both_ends = {"matchLabels": common.selector(owner, keys.LINK_TEST)}
+        together = pod["affinity"].setdefault("podAffinity", {}).setdefault(_REQUIRED, [])
+        together.append({"topologyKey": keys.CLIQUE_LABEL, "labelSelector": both_ends})
     return template
 
 

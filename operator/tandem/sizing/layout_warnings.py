@@ -27,9 +27,13 @@ def about_model(pool: PoolSearch) -> Iterator[str]:
         return
     for doubt in pool.work.facts.doubts:
         yield f"spec.model: the memory figures for {name} are a rough estimate, as {doubt}; check the layout yourself"
+    if pool.work.facts.encoder_parameters and not workload.mentions(
+        pool.spec, "multimodal|language.(model.)?only|modality"
+    ):
+        yield f"spec.engine.extraArgs: {name} reads images, but Dynamo refuses them without --enable-multimodal"
     spec, longest = pool.spec, workload.longest_context(pool.spec, pool.work.facts)
     if pool.work.context > longest > 0 and not workload.may_extend_context(spec):
-        yield f"spec.model.maxContextLength: {pool.work.context} is more than the model's {longest} tokens, as estimated"
+        yield f"spec.model.maxContextLength: {pool.work.context} is more than the model's {longest} tokens, it seems"
 
 
 def about_pool(pool: PoolSearch, option: Option) -> Iterator[str]:
@@ -106,7 +110,8 @@ def about_pair(searches: Mapping[str, PoolSearch], chosen: Mapping[str, Option])
             "spec.decode.parallelism.tensor: SGLang moves KV slowly between unequal tensor sizes, and for some hybrid "
             f"models not at all; prefill has {chosen[PREFILL].layout.tensor}"
         )
-    if rules.unequal_blocks(spec, facts, chosen[PREFILL].layout, chosen[DECODE].layout):
+    cached = not workload.mentions(spec, "no.enable.prefix")
+    if cached and rules.unequal_blocks(spec, facts, chosen[PREFILL].layout, chosen[DECODE].layout):
         yield (
             f"spec.decode.parallelism.tensor: {rules.UNEQUAL_BLOCKS}, and with most attention kernels vLLM then fails "
             f"every request; use the same on both pools (prefill has {chosen[PREFILL].layout.tensor})"

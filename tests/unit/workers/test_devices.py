@@ -4,8 +4,10 @@ import pytest
 
 from tandem.api import keys
 from tandem.api.devices import DeviceClass, Slice, with_devices
+from tandem.api.link_test import LinkTestStatus
 from tandem.api.site import Node
 from tandem.cli.render import render
+from tandem.manifests import link_test
 from tandem.sizing import catalog, fleet
 from tests.unit.workers.building import deployment, env, frozen, main, node, on_main, pod, refusal, warned
 
@@ -156,3 +158,13 @@ def test_sizing_knows_that_a_rack_is_faster_than_its_nics():
     rack, nics = service("NVLink"), service("RDMA")
     assert rack.transfer.seconds < nics.transfer.seconds / 10
     assert rack.servers["decode"].replica.decode_seconds(64) < 0.8 * nics.servers["decode"].replica.decode_seconds(64)
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_a_link_test_stays_in_one_rack_and_takes_the_way_that_kv_will(engine):
+    revision, record = frozen(**RACK, engine={"name": engine}), LinkTestStatus.model_construct(start_time="", inputs={})
+    for job in link_test.build_jobs(deployment().metadata, revision, record, 60, beside_workers=False):
+        spec = job["spec"]["template"]["spec"]
+        [term] = spec["affinity"]["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+        assert term["topologyKey"] == keys.CLIQUE_LABEL and spec["resourceClaims"] == pod(revision)["resourceClaims"]
+        assert ("UCX_CUDA_IPC_ENABLE_MNNVL" in str(spec)) == (engine == "vllm")

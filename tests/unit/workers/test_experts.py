@@ -159,3 +159,9 @@ def test_decode_context_makes_room_for_a_longer_context():
     assert warned(frozen(**spec, decode=decode), "may not fit")
     split = frozen(**spec, decode={"parallelism": {"tensor": 8, "decodeContext": 8}})
     assert flag(split, "--decode-context-parallel-size") == "8" and not warned(split, "may not fit")
+
+
+def test_vllms_step_grows_with_the_sequences_that_it_must_hold():
+    revision = frozen(**wide(over={"engine": {"extraArgs": ["--max-num-seqs", "512"]}}))
+    assert flag(revision, "--max-num-batched-tokens") == "512" and env(revision)["NVSHMEM_QP_DEPTH"] == "2048"
+    assert "--max-num-batched-tokens" not in main(revision, "prefill")["args"]
