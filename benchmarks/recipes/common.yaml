@@ -79,6 +79,7 @@
     - 'env.NCCL_MNNVL_ENABLE: null -> 1'
     - 'env.NCCL_CUMEM_ENABLE: null -> 1'
     - 'env.UCX_CUDA_IPC_ENABLE_MNNVL: null -> y'
+    - 'env.TRTLLM_KVCACHE_POOL_USE_FABRIC_MEMORY: null -> 1'
     - 'env.DYN_TOPOLOGY_ENABLED: null -> true'
     - 'env.DYN_KV_TRANSFER_DOMAIN: null -> rack'
     - 'env.DYN_KV_TRANSFER_ENFORCEMENT: null -> preferred'

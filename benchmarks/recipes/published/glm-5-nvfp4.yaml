@@ -39,12 +39,6 @@ translations:
     now: --attention-backend dsa --dsa-decode-backend trtllm --dsa-prefill-backend trtllm
     why: SGLang renamed its sparse attention.
 explanations:
-  - why: >-
-      Tandem drops model.quantization, as the checkpoint's name says NVFP4. SGLang finds it in
-      hf_quant_config.json, and no other resolved argument changes.
-    lines:
-      - 'quantization: modelopt_fp4 -> null'
-      - 'speculative_draft_model_quantization: modelopt_fp4 -> null'
   - why: These apply only with DeepEP and DeepGEMM, which the recipe does not turn on.
     lines:
       - 'env.SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK: 1024 -> null'

@@ -7,6 +7,7 @@ from tandem.api.base import Json
 from tandem.api.roles import ROLES
 from tandem.engines import base, batch, experts, parsers
 from tandem.engines.base import LEADER, PARALLELISM, RENDEZVOUS_PORT, Engine, Ranks, Report, Setting, Worker, words
+from tandem.sizing import rules
 
 _CONNECTOR_ROLES = {"send": "kv_producer", "receive": "kv_consumer"}
 KV_DTYPES = words(
@@ -67,6 +68,7 @@ def _settings(worker: Worker) -> list[Setting]:
         Setting("--quantization", _own(worker.requantization), "spec.model.quantization"),
         Setting("--block-size", spec.kv_cache.block_size, "spec.kvCache.blockSize"),
         Setting("--kv-cache-dtype", _kv_dtype(worker), "spec.kvCache.dtype"),
+        Setting("--no-enable-prefix-caching", _drops_cache(worker)),
         Setting("--max-num-seqs", batch.vllm(worker)),
         Setting("--max-num-batched-tokens", worker.batch_tokens, base.BATCH_TOKENS),
         Setting("--max-num-batched-tokens", not worker.batch_tokens and batch.vllm_wider_step(worker)),
@@ -80,6 +82,10 @@ def _settings(worker: Worker) -> list[Setting]:
         Setting("--enable-cumem-allocator", worker.in_rack and spec.disaggregated),
         *_speculation(worker),
     ]
+
+
+def _drops_cache(worker: Worker) -> bool:
+    return not worker.reads_prompts and rules.drops_decode_cache(worker.spec, worker.facts, worker.placement.gpu_type)
 
 
 def _yarn(worker: Worker) -> Json | None:

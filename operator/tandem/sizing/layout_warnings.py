@@ -111,7 +111,12 @@ def about_pair(searches: Mapping[str, PoolSearch], chosen: Mapping[str, Option])
             f"models not at all; prefill has {chosen[PREFILL].layout.tensor}"
         )
     cached = not workload.mentions(spec, "no.enable.prefix")
-    if cached and rules.unequal_blocks(spec, facts, chosen[PREFILL].layout, chosen[DECODE].layout):
+    if rules.drops_decode_cache(spec, facts, decode.hardware.gpu_type):
+        yield (
+            f"spec.decode.parallelism.tensor: {rules.UNEQUAL_BLOCKS}, so decode runs without a prefix cache; "
+            f"to keep it, use the same on both pools (prefill has {chosen[PREFILL].layout.tensor})"
+        )
+    elif cached and rules.unequal_blocks(spec, facts, chosen[PREFILL].layout, chosen[DECODE].layout):
         yield (
             f"spec.decode.parallelism.tensor: {rules.UNEQUAL_BLOCKS}, and with most attention kernels vLLM then fails "
             f"every request; use the same on both pools (prefill has {chosen[PREFILL].layout.tensor})"

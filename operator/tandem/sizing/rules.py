@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tandem.api.keys import DECODE
 from tandem.api.revision import Layout
 from tandem.api.roles import ROLES
 from tandem.api.spec import Spec
@@ -258,12 +259,23 @@ def pinned_pair(
                 "tensor",
                 f"vLLM cannot move KV between {sizes}: a larger prefill may not exceed the model's {heads} KV heads",
             )
-    if facts and unequal_blocks(spec, facts, prefill, decode):
-        # Some kernels take a decode block that is a multiple of prefill's; those for MLA on Blackwell do not.
-        certain = decode.tensor > prefill.tensor or (facts.attention.latent and gpu_type in BLACKWELL)
-        if certain and not _sets_blocks(spec):
-            return Fault("tensor", f"vLLM cannot move KV between {sizes}: {UNEQUAL_BLOCKS}")
+    if _blocks_clash(spec, facts, prefill, decode, gpu_type) and not drops_decode_cache(spec, facts, gpu_type):
+        return Fault("tensor", f"vLLM cannot move KV between {sizes}: {UNEQUAL_BLOCKS}")
     return None
+
+
+def _blocks_clash(spec: Spec, facts: ModelFacts | None, prefill: Layout, decode: Layout, gpu_type: str | None) -> bool:
+    """Some kernels take a decode block that is a multiple of prefill's; those for MLA on Blackwell do not."""
+    if not (facts and unequal_blocks(spec, facts, prefill, decode)) or _sets_blocks(spec):
+        return False
+    return decode.tensor > prefill.tensor or (facts.attention.latent and gpu_type in BLACKWELL)
+
+
+def drops_decode_cache(spec: Spec, facts: ModelFacts | None, gpu_type: str | None) -> bool:
+    """vLLM pairs unequal blocks if decode keeps no prefix cache. That is a price to pay only for written sizes."""
+    sizes = [Layout(tensor=pool.parallelism.tensor) for pool in spec.pools.values() if pool.parallelism.tensor]
+    needed = spec.offload_of(DECODE) or workload.mentions(spec, "enable.prefix")
+    return len(sizes) == 2 and not needed and _blocks_clash(spec, facts, sizes[0], sizes[1], gpu_type)
 
 
 def unequal_blocks(spec: Spec, facts: ModelFacts | None, prefill: Layout, decode: Layout) -> bool:

@@ -211,9 +211,10 @@ KIMI, HYBRID = "moonshotai/Kimi-K3", "Qwen/Qwen3.5-35B-A3B"  # Both have recurre
 @pytest.mark.parametrize(("name", "gpu", "prefill", "decode"), [(KIMI, "gb300", 2, 1), (HYBRID, "h200", 2, 4)])
 def test_vllm_refuses_tensor_sizes_that_give_recurrent_models_blocks_that_cannot_pair(name, gpu, prefill, decode):
     pools = {"prefill": {"tensor": prefill}, "decode": {"tensor": decode}}
-    assert "its own KV block size" in refused(name, gpu, **pools).message
-    uncached = {"name": "vllm", "extraArgs": ["--no-enable-prefix-caching"]}
-    assert warned(planned(name, gpu, uncached, **pools), "its own KV block size")
+    cached, uncached = ({"name": "vllm", "extraArgs": [f"--{no}enable-prefix-caching"]} for no in ("", "no-"))
+    assert "its own KV block size" in refused(name, gpu, cached, **pools).message
+    assert warned(planned(name, gpu, **pools), "decode runs without a prefix cache")
+    assert not warned(planned(name, gpu, uncached, **pools), "its own KV block size")
 
 
 @pytest.mark.parametrize(("prefill", "decode", "doubtful"), [(1, 2, False), (2, 1, False), (4, 4, False), (4, 2, True)])

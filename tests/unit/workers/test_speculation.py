@@ -119,3 +119,11 @@ def test_recurrent_layers_under_the_prefix_cache_need_chunked_prefill():
     model, off = {"name": "Qwen/Qwen3.5-27B"}, ["--no-enable-chunked-prefill"]
     assert "needs chunked prefill" in refusal(model=model, engine={"extraArgs": off})
     assert frozen(model=model, engine={"extraArgs": [*off, "--no-enable-prefix-caching"]})
+
+
+def test_written_sizes_with_unequal_blocks_cost_decode_its_prefix_cache():
+    spec = {"model": {"name": "Qwen/Qwen3.5-35B-A3B"}, "decode": {"parallelism": {"tensor": 4}}}
+    revision = frozen(**spec)
+    assert ["--no-enable-prefix-caching" in main(revision, role)["args"] for role in ("prefill", "decode")] == [0, 1]
+    assert warned(revision, "decode runs without a prefix cache")
+    assert "its own KV block size" in refusal(**spec, kvCache={"offload": {"cpuMemory": "100Gi"}})
