@@ -15,6 +15,7 @@ spec:
     reasoningParser: kimi_k3
   engine:
     name: vllm
+    extraArgs: [--language-model-only]
   gpu:
     type: gb300
     perNode: 4

@@ -12,6 +12,7 @@ SMALL_CONTAINER = {
     "resources": {"requests": {"cpu": "50m", "memory": "128Mi"}},
     "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
 }
+READ_ONLY = SMALL_CONTAINER | {"securityContext": SMALL_CONTAINER["securityContext"] | {"readOnlyRootFilesystem": True}}
 
 
 def worker_pod(**env: str) -> Json:
@@ -34,7 +35,7 @@ class Model:
             "gpu": spec.get("gpu", {}) | {"resourceName": namespace.cluster.gpu_resource},
             "engine": {"extraArgs": SLOW_TOKENS} | spec.get("engine", {}) | {"name": "mocker"},
             "workers": {"podTemplate": {"spec": worker_pod()}},
-            "router": spec.get("router", {}) | {"podTemplate": {"spec": {"containers": [SMALL_CONTAINER]}}},
+            "router": spec.get("router", {}) | {"podTemplate": {"spec": {"containers": [READ_ONLY]}}},
         }
 
     def apply(self, **changes: object) -> None:

@@ -70,6 +70,18 @@ def test_the_operator_listens_on_every_address(default):
     assert flags["listen"] == ("", 8080)
 
 
+def test_the_operator_leaves_user_ids_to_openshift(default):
+    seen = helm("template", "tandem", CHART, "--api-versions", "security.openshift.io/v1")
+    for objects in (render(assignedUserIds=True), list(filter(None, yaml.safe_load_all(seen.stdout)))):
+        assert command.make_context("operator", args(objects)[1:]).params["assigned_user_ids"]
+        assert "runAsUser" not in json.dumps(of_kind(objects, "Deployment"))
+    assert "--assigned-user-ids" not in args(default)
+
+
+def test_the_crd_stays_small_enough_for_any_client():
+    assert len(json.dumps(crd.inference_deployment())) < 70_000
+
+
 def test_crds_are_templates_that_uninstall_keeps(default):
     rendered = of_kind(default, "CustomResourceDefinition")
     assert {each["metadata"]["name"]: each["spec"] for each in rendered} == {
@@ -91,7 +103,7 @@ def test_no_rule_has_a_wildcard_or_lists_secrets(default):
     assert granted(default) == {None: rbac.CLUSTER_RULES + rbac.NAMESPACED_RULES, "tandem-system": rbac.LEASE_RULES}
 
 
-def test_listed_namespaces_leave_only_nodes_cluster_wide():
+def test_listed_namespaces_leave_only_nodes_and_devices_cluster_wide():
     objects = render(namespaces=["a", "123"], dcgm={"role": "Always"})
     assert granted(objects) == {
         None: rbac.CLUSTER_RULES,

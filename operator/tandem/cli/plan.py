@@ -22,7 +22,7 @@ from tandem.revision.freeze import Lookups, freeze
 from tandem.sizing import catalog, fleet, transfer
 from tandem.sizing.facts import ModelFacts
 from tandem.sizing.gpus import GIB
-from tandem.sizing.search import SIZES, Option, over_tcp
+from tandem.sizing.search import SIZES, Option, in_rack, over_tcp
 from tandem.sizing.size import size
 from tandem.sizing.workload import Workload
 
@@ -69,6 +69,10 @@ def report(deployment: InferenceDeployment, config: Json | None) -> Json:
     return found
 
 
+def _over_nvlink(spec: Spec) -> bool:
+    return in_rack(spec) and transfer.crosses_nvlink(spec.engine.name)
+
+
 def _transfer(spec: Spec, facts: ModelFacts | None, pools: dict[str, Placement]) -> Json:
     """For the workload's prompts, or else for a long one."""
     if not (spec.disaggregated and (service := fleet.service_of(spec, facts, pools))):
@@ -81,7 +85,7 @@ def _transfer(spec: Spec, facts: ModelFacts | None, pools: dict[str, Placement])
         "bytes": round(rdma.size),
         "rdmaSeconds": round(rdma.seconds, 4),
         "tcpSeconds": round(tcp.seconds, 4),
-        "estimatesAssume": "TCP" if over_tcp(spec) else "RDMA",
+        "estimatesAssume": "TCP" if over_tcp(spec) else "NVLink" if _over_nvlink(spec) else "RDMA",
     }
 
 
@@ -138,9 +142,10 @@ def _print(found: Json) -> None:
     if moved := found.get("kvTransfer"):
         click.echo(f"\nKV transfer: {moved['transport']}")
         if "bytes" in moved:
+            fast = "NVLink" if moved["estimatesAssume"] == "NVLink" else "RDMA or EFA"
             click.echo(
                 f"A prompt of {moved['promptTokens']:,} tokens moves {_gib(moved['bytes'])}: about "
-                f"{duration(moved['rdmaSeconds'])} over RDMA or EFA, {duration(moved['tcpSeconds'])} over TCP."
+                f"{duration(moved['rdmaSeconds'])} over {fast}, {duration(moved['tcpSeconds'])} over TCP."
             )
     if counted := found.get("workload"):
         plan_fleet.print_report(counted)

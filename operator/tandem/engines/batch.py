@@ -84,8 +84,7 @@ def _tokens_a_request(worker: Worker) -> int:
 
 
 def _number(worker: Worker, flag: str) -> int | None:
-    value = workload.flag(worker.spec, worker.role, flag)
-    return int(value) if value.isdecimal() and len(value) < 10 else None
+    return workload.number(worker.spec, worker.role, flag)
 
 
 def _own_chunk(worker: Worker) -> int:

@@ -1,10 +1,11 @@
 """Wide expert parallelism: which all-to-all a pool gets, and what that needs of its GPUs and network."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from tandem.api.pool import AllToAll
 from tandem.api.roles import ROLES
+from tandem.engines import transport
 from tandem.engines.base import PARALLELISM, Report, Worker
 from tandem.sizing import features, rules, workload
 from tandem.sizing.gpus import BLACKWELL, GPUS, HOPPER
@@ -19,24 +20,39 @@ _NODE = 8
 _OWN_CHOICE = "all2all|moe.(a2a|runner|backend)|deepep|enable.eplb"
 
 
-def chosen_by_hand(worker: Worker) -> bool:
-    return workload.mentions(worker.spec, _OWN_CHOICE)
+def resolve(
+    worker: Worker, earlier: Mapping[str, AllToAll] | None, step: Callable[[Worker], int], report: Report
+) -> AllToAll | None:
+    """DeepEP needs more of the nodes than NCCL does, so no edit turns it on unasked.
 
-
-def default(worker: Worker, step: Callable[[Worker], int]) -> AllToAll | None:
-    """DeepEP in the case that the published recipes share: DeepSeek's kin in FP8, over InfiniBand or RoCE.
-
-    `step` gives the tokens that a GPU of the pool may send at once.
+    `earlier` is what the previous revision had. `step` gives the tokens that a GPU of the pool may send at once.
     """
+    if written := worker.parallelism.all_to_all:
+        return written
+    spec, path = worker.spec, ALL_TO_ALL.format(role=worker.role)
+    had_it = earlier is not None and earlier.get(worker.role) == "DeepEP"
+    if workload.mentions(spec, _OWN_CHOICE) or not (had_it or (earlier is None and not spec.engine.image)):
+        return None
+    if _as_in_recipes(worker, step):
+        message = "DeepEP was chosen, as in the published recipes; it needs IBGDA or GDRCopy on the nodes"
+        report.warn(path, f"{message}. Write DeepEP if they have that, or else AllGather")
+        return "DeepEP"
+    if had_it:
+        report.warn(path, "the pool no longer gets DeepEP by default; write DeepEP to keep it")
+    return None
+
+
+def _as_in_recipes(worker: Worker, step: Callable[[Worker], int]) -> bool:
+    """The case that they share: DeepSeek's kin in FP8, over InfiniBand or RoCE."""
     spec, facts, placement, layout = worker.spec, worker.facts, worker.placement, worker.placement.layout
-    stock = spec.engine.name in ("vllm", "sglang") and not spec.engine.image
+    engine = spec.engine.name in ("vllm", "sglang")
     model = facts and rules.like_deepseek(facts) and facts.precision.routed == "fp8" and facts.precision.block
     even = facts and facts.experts and (facts.experts.count % layout.expert == 0 or worker.parallelism.expert_balancing)
     wide = placement.nodes > 1 and placement.gpus_per_pod == _NODE and layout.expert == layout.data == layout.gpus
     network = worker.fabric and worker.fabric.transport == "RDMA" and _has_kernels(placement.gpu_type)
     plain = not worker.speculative or worker.speculative.method == "mtp"
     small_steps = not ROLES[worker.role].generates or step(replace(worker, all_to_all="DeepEP")) <= _MOST_TOKENS
-    return "DeepEP" if all((stock, model, even, wide, network, plain, small_steps, spec.disaggregated)) else None
+    return all((engine, model, even, wide, network, plain, small_steps, spec.disaggregated))
 
 
 def source(worker: Worker) -> str:
@@ -90,6 +106,8 @@ def check(worker: Worker, report: Report) -> None:
         report.refuse(
             path, "NVLink reaches other nodes only in a rack; set spec.kvTransfer.transport to NVLink, or use DeepEP"
         )
+    elif worker.fabric == transport.ASSUMED:
+        report.warn("spec.kvTransfer.transport", "DeepEP is refused unless Auto finds RDMA on the nodes; set RDMA")
     elif worker.fabric.transport == "TCP" and spec.kv_transfer.transport == "Auto":
         report.refuse(
             "spec.kvTransfer.transport",

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from tandem.api.keys import CLIQUE_LABEL
 from tandem.api.problems import Problem, Refusal
 from tandem.api.revision import Fabric, Placement
 from tandem.api.roles import ROLES
@@ -11,6 +12,7 @@ from tandem.engines.base import Report, Worker
 from tandem.sizing import gpus, transfer
 
 EFA_RESOURCE = "vpc.amazonaws.com/efa"
+ASSUMED = Fabric(transport="TCP", why="assumed, as there are no nodes to read; a cluster may offer RDMA or EFA")
 _RDMA_PREFIX = "rdma/"
 _INSIDE_A_NODE = "cuda_copy,cuda_ipc,sm,self"
 
@@ -40,7 +42,7 @@ def choose(
             given = {"RDMA": rdma, "EFA": efa, "TCP": {}, "NVLink": rdma}[transport]
         return Fabric(transport=transport, resources=given, why="set by kvTransfer.transport")
     if nodes is None:
-        return Fabric(transport="TCP", why="assumed, as there are no nodes to read; a cluster may offer RDMA or EFA")
+        return ASSUMED
     if not all(hosts.values()):
         if earlier:
             return earlier.model_copy(update={"resources": efa}) if earlier.transport == "EFA" else earlier
@@ -98,6 +100,9 @@ def _advise_rack(spec: Spec, pools: Mapping[str, Placement], fabric: Fabric, rep
                 f"with the transport NVLink a node takes one worker, so {placement.gpus_per_pod} of its"
                 f" {placement.gpus_per_node} GPUs are used; make replicas fill their nodes, or use RDMA",
             )
+    if spec.kv_transfer.topology_key not in ("", CLIQUE_LABEL) and any(pool.nodes > 1 for pool in pools.values()):
+        message = "the scheduler cannot hold each replica to a rack and all of them to this too"
+        report.refuse("spec.kvTransfer.topologyKey", f"{message}; set {CLIQUE_LABEL}, or use a nodeSelector instead")
     if EFA_RESOURCE in fabric.resources:
         report.refuse("spec.kvTransfer.resources", "with NVLink, NIXL runs on UCX, which cannot use EFA; remove it")
     elif spec.disaggregated and not (fabric.resources or transfer.crosses_nvlink(spec.engine.name)):

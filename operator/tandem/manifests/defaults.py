@@ -9,10 +9,10 @@ from tandem.api.site import DEAD_NODE_TAINTS, IMAGE_USER
 from tandem.engines.base import Report, Worker
 from tandem.engines.checks import main_container
 from tandem.manifests import common, weights
-from tandem.manifests.devices import GPU_CLAIM
 
 _MNNVL = "NCCL_MNNVL_ENABLE"
 _SCRATCH = "tandem-tmp"
+_HOMES = frozenset({"/home", "/home/dynamo", "/root"})
 _DISK = "ephemeral-storage"
 _NODE_PATIENCE = dict(zip(DEAD_NODE_TAINTS, (10, 40), strict=True))
 """Seconds. A node is called unreachable only after 50 s of silence, but not ready as soon as its kubelet says so."""
@@ -49,13 +49,13 @@ def give_scratch_space(pod: Json) -> None:
             continue
         context = (pod.get("securityContext") or {}) | (container.get("securityContext") or {})
         read_only = context.get("readOnlyRootFilesystem")
-        mounted = [str(mount.get("mountPath")) for mount in container.get("volumeMounts", ())]
-        if read_only and "/tmp" not in map(posixpath.normpath, mounted):
+        mounted = {posixpath.normpath(str(mount.get("mountPath"))) for mount in container.get("volumeMounts", ())}
+        if read_only and "/tmp" not in mounted:
             container["volumeMounts"] = [*container.get("volumeMounts", ()), {"name": _SCRATCH, "mountPath": "/tmp"}]
             others = (volume for volume in pod.get("volumes", ()) if volume["name"] != _SCRATCH)
             pod["volumes"] = [*others, {"name": _SCRATCH, "emptyDir": {}}]
         stranger = context.get("runAsUser") not in (None, 0, IMAGE_USER)
-        homeless = (read_only or stranger) and not any(path.startswith(("/home", "/root")) for path in mounted)
+        homeless = (read_only or stranger) and _HOMES.isdisjoint(mounted)
         wanted = {"HOME": homeless and "/tmp", "USER": stranger and "dynamo"}
         have = {item["name"] for item in container.get("env", ())}
         if added := [common.env(name, value) for name, value in wanted.items() if value and name not in have]:
@@ -98,7 +98,7 @@ def _allow_locked_memory(pod: Json, main: Json, report: Report) -> None:
 
 def _avoid_unclaimed_nvlink(worker: Worker, main: Json) -> None:
     """Where NVLink joins nodes, NCCL fails rather than use the NICs unless a claim brings an IMEX channel."""
-    claims = [claim for claim in main.get("resources", {}).get("claims", ()) if claim.get("name") != GPU_CLAIM]
+    claims = len(main.get("resources", {}).get("claims", ())) > bool(worker.placement.device_class)
     if worker.placement.nodes > 1 and not claims and all(item["name"] != _MNNVL for item in main.get("env", ())):
         main.setdefault("env", []).append(common.env(_MNNVL, 0))
 

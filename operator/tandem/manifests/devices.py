@@ -8,7 +8,6 @@ from tandem.api.resource import Metadata
 from tandem.api.revision import Revision
 from tandem.engines.base import Report, Worker
 from tandem.manifests import common, names
-from tandem.sizing.hardware import brings_claim
 
 CLAIM_TEMPLATE_API = ("resource.k8s.io/v1", "ResourceClaimTemplate")
 DOMAIN_API = ("resource.nvidia.com/v1beta1", "ComputeDomain")
@@ -18,7 +17,7 @@ GPU_CLAIM, NVLINK_CLAIM = "gpu", "nvlink"
 def claims(owner: Metadata, revision: str, worker: Worker) -> list[Json]:
     """The pod's `resourceClaims`."""
     templates = {}
-    if worker.placement.device_class and not brings_claim(worker.spec, worker.role):
+    if worker.spec.gpu_of(worker.role).device_class_name:
         templates[GPU_CLAIM] = names.pool(owner.name, worker.role, revision)
     if worker.in_rack:
         templates[NVLINK_CLAIM] = _domain(owner)

@@ -22,7 +22,7 @@ _MERGE_KEYS = {
     "topologySpreadConstraints": "topologyKey",
 }
 # An item of these is a choice between sources, so halves of two items make no sense.
-_REPLACED_WHOLE = ("env", "volumes", "volumeMounts")
+_REPLACED_WHOLE = ("env", "volumes", "volumeMounts", "resourceClaims")
 # Kubernetes would replace these lists, and so drop the GPU toleration, IPC_LOCK or the fabric's affinity.
 _ADDED_TO = ("tolerations", "add", "requiredDuringSchedulingIgnoredDuringExecution")
 _HANDLERS = {"exec", "httpGet", "tcpSocket", "grpc", "sleep"}

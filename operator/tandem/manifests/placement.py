@@ -57,7 +57,8 @@ def affinity(owner: Metadata, revision: str, worker: Worker, nodes: Sequence[Nod
         terms[_REQUIRED]["nodeSelectorTerms"][0]["matchExpressions"].append(
             {"key": keys.CLIQUE_LABEL, "operator": "Exists"}
         )
-        if worker.placement.nodes > 1:
+        # A pod counts only if it matches every term, so beside this one the first would hold nothing together.
+        if worker.placement.nodes > 1 and not together:
             together.append(near(keys.CLIQUE_LABEL, [worker.role]) | {"matchLabelKeys": [keys.REPLICA_LABEL]})
     if together:
         found["podAffinity"] = {_REQUIRED: together}

@@ -1,7 +1,8 @@
 """The warnings about a spec. What can change under a frozen revision is worked out anew on each pass."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
 from tandem.api.keys import CLIQUE_LABEL
 from tandem.api.revision import Placement, Revision
@@ -68,10 +69,29 @@ def _about_nodes(spec: Spec, revision: Revision, nodes: Sequence[Node]) -> Itera
     for name, count in fabric.resources.items():
         if not all(any(node.allocatable.get(name, 0) >= count for node in some or nodes) for some in hosts.values()):
             yield f"spec.kvTransfer.resources: no node offers {count} of {name}; pods wait until one does"
-    if fabric.transport == "NVLink" and not any(CLIQUE_LABEL in node.labels for node in nodes):
-        yield f"spec.kvTransfer.transport: no node has the label {CLIQUE_LABEL} of an NVLink rack; pods wait for one"
+    if fabric.transport == "NVLink":
+        yield from _about_racks(spec, pools, {node.name: node for some in hosts.values() for node in some}.values())
     if (label := spec.kv_transfer.topology_key) and not any(label in node.labels for node in nodes):
         yield f"spec.kvTransfer.topologyKey: no node has the label {label}; pods wait for one"
+
+
+def _about_racks(spec: Spec, pools: dict[str, Placement], hosts: Iterable[Node]) -> Iterator[str]:
+    """A node takes one worker, and a replica stays in one rack."""
+    racks = Counter(node.labels[CLIQUE_LABEL] for node in hosts if CLIQUE_LABEL in node.labels)
+    if not racks:
+        yield f"spec.kvTransfer.transport: no node has the label {CLIQUE_LABEL} of an NVLink rack; pods wait for one"
+        return
+    free = sorted(racks.values(), reverse=True)[: 1 if spec.kv_transfer.topology_key == CLIQUE_LABEL else None]
+    for role, pool in sorted(pools.items(), key=lambda item: -item[1].nodes):
+        left = least = spec.pools[role].bounds[0]
+        for index, nodes in enumerate(free):
+            taken = min(left, nodes // pool.nodes)
+            free[index], left = nodes - taken * pool.nodes, left - taken
+        if left:
+            yield (
+                f"spec.{role}: the racks have room for {least - left} of {least} replicas of {pool.nodes} whole "
+                f"node{'s' * (pool.nodes > 1)}; the rest will be Pending"
+            )
 
 
 def _about_gpus(spec: Spec, role: str, pool: Placement, hosts: Sequence[Node]) -> Iterator[str]:

@@ -1,10 +1,12 @@
 """Turns pods and nodes into the counts that the planner works with."""
 
+from tandem.api.revision import Placement, Revision
 from tandem.plan import closing
 from tandem.plan.replicas import PoolReplicas
 from tandem.plan.snapshot import Snapshot
 from tandem.rollout.node_fit import could_run
 from tandem.rollout.state import PoolCounts, RevisionState
+from tandem.sizing.hardware import DEFAULT_RESOURCE
 
 _NO_DEVICES = "cannot allocate all claims"
 
@@ -18,6 +20,15 @@ def _starved_since(members: PoolReplicas, resource: str) -> float | None:
         and any(sign in pod.diagnosis.message for sign in (f"Insufficient {resource}", _NO_DEVICES))
     ]
     return min(times, default=None)
+
+
+def _gpus_of(pool: Placement) -> str:
+    """A DeviceClass may hand out the same GPUs as the usual resource."""
+    return DEFAULT_RESOURCE if pool.device_class else pool.gpu_resource
+
+
+def _in_rack(revision: Revision) -> bool:
+    return revision.resolved.fabric is not None and revision.resolved.fabric.transport == "NVLink"
 
 
 def eligible_nodes(snapshot: Snapshot, revision: str) -> dict[str, set[str]]:
@@ -42,6 +53,7 @@ def revision_states(snapshot: Snapshot, goal: str) -> dict[str, RevisionState]:
             stuck = sum(replica.stuck(snapshot.now) for replica in present)
             pools[role] = PoolCounts(
                 gpus=placement.layout.gpus,
+                occupied=placement.nodes * (placement.gpus_per_node or 0) if _in_rack(revision) else 0,
                 hardware=f"{placement.gpu_resource} {placement.gpu_type}",
                 replicas=members.asked,
                 active=len(members.active),
@@ -54,7 +66,7 @@ def revision_states(snapshot: Snapshot, goal: str) -> dict[str, RevisionState]:
                 usable_by={
                     taker: sum(any(pod.node in nodes for pod in replica.pods) for replica in members.active)
                     for taker, nodes in usable.items()
-                    if snapshot.revisions[goal].resolved.pools[taker].gpu_resource == placement.gpu_resource
+                    if _gpus_of(snapshot.revisions[goal].resolved.pools[taker]) == _gpus_of(placement)
                 },
             )
         result[name] = RevisionState(pools, snapshot.routable(name), closing.is_open(snapshot, name))

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from tandem.api import keys, limits
 from tandem.api.base import Json
-from tandem.api.pool import AllToAll
 from tandem.api.problems import Refusal
 from tandem.api.resource import InferenceDeployment
 from tandem.api.revision import Fabric, Placement, Resolved, Revision
@@ -77,11 +76,15 @@ def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previo
     commits = _commits(deployment, lookups, previous, report)
     image = spec.engine.image or _default_image(spec, site, fabric, earlier if "engineImage" in kept else None, report)
     located = weights.locate(spec, site, image, commits, {which: f"unpinned-{inputs[which]}" for which in commits})
-    lines = {}
+    # Only a refresh changes the router image's inputs.
+    lines, carried = {}, earlier.all_to_all if earlier and "routerImage" in kept else None
     for role, placement in pools.items():
         worker = Worker(spec, role, placement, fabric, facts, located.paths[MODEL], located.paths.get(DRAFT))
-        worker = replace(worker, all_to_all=_all_to_all(worker, earlier, kept))
+        worker = replace(worker, all_to_all=experts.resolve(worker, carried, batch.decode_step, report))
         lines[role] = flags.CommandLine(ENGINES[spec.engine.name], worker)
+    if site.assigned_user_ids and fabric and fabric.has_nics and spec.engine.name != "mocker":
+        message = "with NICs, workers ask for root and IPC_LOCK; let their service account use an SCC that allows those"
+        report.warn("spec.kvTransfer.transport", message)
     templates = _templates(deployment, name, lines, image, located, lookups.nodes, report)
     revision = Revision(
         name=name,
@@ -164,14 +167,6 @@ def _fabric(
         fabric = transport.choose(spec, pools, nodes, fabric)
     transport.advise(spec, pools, fabric, nodes, report)
     return fabric
-
-
-def _all_to_all(worker: Worker, earlier: Resolved | None, kept: Collection[str]) -> AllToAll | None:
-    """DeepEP needs more of the nodes than NCCL does, so an unrelated edit never turns it on."""
-    if written := worker.parallelism.all_to_all:
-        return written
-    never_had_it = earlier and f"{worker.role}.layout" in kept and worker.role not in earlier.all_to_all
-    return None if never_had_it or experts.chosen_by_hand(worker) else experts.default(worker, batch.decode_step)
 
 
 def _default_image(spec: Spec, site: Site, fabric: Fabric | None, earlier: Resolved | None, report: Report) -> str:

@@ -157,7 +157,7 @@ def _reclaim_options(state: RolloutInput, kept: Counts, wanted: dict[str, int]) 
         return []
 
     pending = {role: pool for role, pool in lacking.items() if pool.replicas > pool.scheduled}
-    pair = {role: pool.gpus for role, pool in (pending or lacking).items()}
+    pair = {role: max(pool.gpus, pool.occupied if pending else 0) for role, pool in (pending or lacking).items()}
     # Once the goal serves, a single replica is a gain too.
     ways = [pair, *([{role: gpus} for role, gpus in pair.items()] if goal.serving else [])]
     if pending:

@@ -66,5 +66,7 @@ def reclaim(state: RolloutInput, kept: Counts, needs: Mapping[str, int]) -> Coun
             if not last:
                 trial[name][role] -= 1
             for gone, count in going.items():
-                spare[name, gone] = spare.get((name, gone), 0) + count * state.revisions[name].pools[gone].gpus
+                pool = state.revisions[name].pools[gone]
+                freed = pool.gpus if taker == ANY else max(pool.gpus, pool.occupied)
+                spare[name, gone] = spare.get((name, gone), 0) + count * freed
     return trial

@@ -10,6 +10,8 @@ from tandem.api.status import Counts, Failure, Freeing
 class PoolCounts:
     gpus: int
     """Per replica."""
+    occupied: int = 0
+    """If a replica keeps others off its nodes, as in an NVLink rack: all their GPUs."""
     hardware: str = ""
     replicas: int = 0
     """What Kubernetes was last asked for."""

@@ -25,10 +25,10 @@ def _all_to_all(spec: Spec, role: str, facts: ModelFacts | None, layout: Layout)
     wish, engine, width = spec.pools[role].parallelism, spec.engine.name, layout.tensor * layout.data
     if layout.data == 1 and (width == 1 or engine == "trtllm"):
         return "carries tokens between data ranks; set data above 1"
+    if (engine, wish.all_to_all) == ("sglang", "NVLink") and layout.tensor > 1:
+        return f"on SGLang needs a data rank on each GPU; set tensor to 1, and data and expert to {width}"
     if layout.expert != width:
         return f"needs the experts split over all {width} GPUs; set expert to {width}"
-    if (engine, wish.all_to_all) == ("sglang", "NVLink") and layout.tensor > 1:
-        return f"on SGLang needs a data rank on each GPU; set tensor to 1 and data to {width}"
     if facts and facts.experts and facts.experts.count % width and not wish.expert_balancing:
         return f"needs as many of the {facts.experts.count} experts on each of {width} GPUs; set expertBalancing"
     return None
@@ -37,14 +37,14 @@ def _all_to_all(spec: Spec, role: str, facts: ModelFacts | None, layout: Layout)
 def _decode_context(spec: Spec, facts: ModelFacts | None, layout: Layout, ways: int) -> str | None:
     if spec.engine.name != "vllm":
         return "Tandem sets it only on vLLM; pass the engine's own flag in extraArgs"
+    if spec.disaggregated and facts and not (facts.doubts or facts.attention.latent):
+        return "vLLM moves split KV only for models with latent attention (MLA); remove the prefill pool"
     if layout.tensor % ways:
         return f"{ways} does not divide tensor, which is {layout.tensor}; set tensor to a multiple of {ways}"
     if spec.disaggregated and ways != layout.tensor:
         return f"vLLM moves KV only if all {layout.tensor} GPUs of a tensor group split it; set {layout.tensor}"
     if not facts or facts.doubts or facts.attention.latent:
         return None
-    if spec.disaggregated:
-        return "vLLM moves split KV only for models with latent attention (MLA); remove the prefill pool"
     heads = max(facts.kv_heads, default=1)
     if layout.tensor < ways * heads:
         return f"only GPUs that hold the same of the {heads} KV heads can split it; set tensor to {ways * heads}"

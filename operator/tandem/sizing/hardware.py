@@ -60,12 +60,12 @@ def gpu_path(spec: Spec, role: str, field: str) -> str:
 
 def resource_of(spec: Spec, role: str) -> str:
     gpu = spec.gpu_of(role)
-    if gpu.device_class_name or brings_claim(spec, role):
+    if gpu.device_class_name or _brings_claim(spec, role):
         return DEVICE_CLASS_PREFIX + (gpu.device_class_name or _NVIDIA_CLASS)
     return gpu.resource_name or DEFAULT_RESOURCE
 
 
-def brings_claim(spec: Spec, role: str) -> bool:
+def _brings_claim(spec: Spec, role: str) -> bool:
     """Whether the user's templates put a claim in place of the GPU resource, which they remove with `null`."""
     written: list[Json] = []
     for template in (spec.workers.pod_template, spec.pools[role].pod_template):

@@ -132,10 +132,16 @@ class PoolSearch:
         """
         layouts = list(self.layouts(self.given))
         fitting = [layout for layout in layouts if not features.unmet(self.spec, self.role, self.facts, layout)]
-        whole = [layout for layout in fitting if not in_rack(self.spec) or layout.gpus % self.hardware.per_node == 0]
+        best = list(filter(self._suits_nodes, fitting))
         # Where none suits the pool's other settings, the engine's checks name the setting at fault.
-        tiers = {len(tier): tier for tier in (whole, fitting, layouts)}
+        tiers = {len(tier): tier for tier in (best, fitting, layouts)}
         return next(filter(None, (self._with_room(tier, wide) for tier in tiers.values())), [])
+
+    def _suits_nodes(self, layout: Layout) -> bool:
+        """In a rack a node takes one worker. Elsewhere TensorRT-LLM spans nodes only if it must, as that takes MPI."""
+        if in_rack(self.spec):
+            return not self.spec.disaggregated or layout.gpus % self.hardware.per_node == 0
+        return self.spec.engine.name != "trtllm" or self.hardware.nodes_for(layout) == 1
 
     def _with_room(self, layouts: list[Layout], wide: bool) -> list[Layout]:
         roomy: list[Layout] = []

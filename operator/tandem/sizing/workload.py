@@ -105,8 +105,13 @@ def flagged_context(spec: Spec, role: str) -> str:
 
 def asked_context(spec: Spec, role: str) -> int | None:
     """From `maxContextLength`, or else from the engine's own flag."""
-    found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)([kKmM]?)", flagged_context(spec, role))
-    return spec.model.max_context_length or (int(float(found[1]) * _THOUSANDS[found[2]]) if found else None)
+    return spec.model.max_context_length or number(spec, role, context_flag(spec))
+
+
+def number(spec: Spec, role: str, name: str) -> int | None:
+    """A flag's value, which may be written as 8k."""
+    found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)([kKmM]?)", flag(spec, role, name))
+    return int(float(found[1]) * _THOUSANDS[found[2]]) if found else None
 
 
 def flag(spec: Spec, role: str, name: str) -> str:

@@ -29,6 +29,8 @@ from tandem.tune.candidate import Candidate, Result
 from tandem.tune.sample import Sample
 from tandem.tune.screen import Rating
 
+_FEATURES = ("allToAll", "expertBalancing", "decodeContext")
+"""The fields of `parallelism` that are the user's whatever the sizes."""
 _OWNER = Metadata(name="tune", namespace="default")
 
 
@@ -106,7 +108,7 @@ class Lab:
         """Every layout that the pool could have under the candidate's settings, best first."""
         written = self.spec_of(candidate)
         for each in candidate.layouts:
-            written[each].pop("parallelism")
+            written[each]["parallelism"] = {k: v for k, v in written[each]["parallelism"].items() if k in _FEATURES}
         spec = engines.as_timed(self._validated(written, budget=False))
         pool = Trial(spec, self.setup.facts, None, {}).searches[role]
         assert pool.work

@@ -25,6 +25,10 @@ def test_no_pod_names_an_id_where_the_cluster_assigns_them():
     assert routers(Site())["securityContext"]["runAsUser"] == 1000
 
 
+def test_nics_need_more_than_such_a_cluster_grants():
+    assert warned(frozen(site=Site(assigned_user_ids=True), kvTransfer={"transport": "RDMA"}), "an SCC")
+
+
 def test_a_read_only_root_gets_somewhere_to_write():
     hardened = on_main(securityContext={"readOnlyRootFilesystem": True})
     for spec in (pod(frozen(workers=hardened)), routers(Site(), router=hardened)):

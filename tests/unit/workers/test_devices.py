@@ -5,9 +5,11 @@ import pytest
 from tandem.api import keys
 from tandem.api.devices import DeviceClass, Slice, with_devices
 from tandem.api.link_test import LinkTestStatus
+from tandem.api.problems import Refusal
 from tandem.api.site import Node
 from tandem.cli.render import render
 from tandem.manifests import link_test
+from tandem.plan.live_warnings import spec_warnings
 from tandem.sizing import catalog, fleet
 from tests.unit.workers.building import deployment, env, frozen, main, node, on_main, pod, refusal, warned
 
@@ -168,3 +170,44 @@ def test_a_link_test_stays_in_one_rack_and_takes_the_way_that_kv_will(engine):
         [term] = spec["affinity"]["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
         assert term["topologyKey"] == keys.CLIQUE_LABEL and spec["resourceClaims"] == pod(revision)["resourceClaims"]
         assert ("UCX_CUDA_IPC_ENABLE_MNNVL" in str(spec)) == (engine == "vllm")
+
+
+def test_one_term_holds_a_replica_to_its_rack_since_the_scheduler_ands_them():
+    def terms(key):
+        spanning = {"decode": {"parallelism": {"tensor": 8}}, "kvTransfer": {"transport": "NVLink", "topologyKey": key}}
+        return pod(frozen(**RACK | spanning))["affinity"]["podAffinity"][
+            "requiredDuringSchedulingIgnoredDuringExecution"
+        ]
+
+    assert [term.get("matchLabelKeys") for term in terms("")] == [[keys.REPLICA_LABEL]]
+    assert [term.get("matchLabelKeys") for term in terms(keys.CLIQUE_LABEL)] == [None]
+    with pytest.raises(Refusal, match="use a nodeSelector"):
+        terms("topology.kubernetes.io/zone")
+
+
+def test_a_lone_pool_on_one_node_is_not_grown_for_a_rack_that_it_does_not_use():
+    unsized = {"parallelism": dict.fromkeys(("tensor", "data", "pipeline"))}
+    revision = frozen(**RACK | {"model": {"name": "Qwen/Qwen3-8B"}, "prefill": None, "decode": unsized})
+    assert revision.resolved.pools["decode"].layout.gpus == 1 and "resourceClaims" not in pod(revision)
+
+
+@pytest.mark.parametrize(
+    ("decode", "key", "short"),
+    [
+        ({"parallelism": {"tensor": 16}, "replicas": 2}, "", None),
+        ({"parallelism": {"tensor": 32}}, "", "room for 0 of 1 replicas of 8 whole nodes"),
+        ({"parallelism": {"tensor": 16}, "replicas": 2}, keys.CLIQUE_LABEL, "room for 1 of 2"),
+        ({"parallelism": {"tensor": 1}, "replicas": 20}, "", "room for 11 of 20"),
+    ],
+)
+def test_replicas_that_two_racks_of_six_cannot_hold_draw_a_warning(decode, key, short):
+    labels = [{"nvidia.com/gpu.product": "NVIDIA-GB200", keys.CLIQUE_LABEL: rack} for rack in "ab" * 6]
+    nodes = [Node(str(index), each, {"nvidia.com/gpu": 4}) for index, each in enumerate(labels)]
+    spec = RACK | {"decode": decode, "kvTransfer": {"transport": "NVLink", "topologyKey": key}}
+    said = " ".join(spec_warnings(deployment(**spec).spec, frozen(**spec), nodes))
+    assert short in said if short else "racks have room" not in said
+
+
+def test_a_shared_claim_replaces_the_template_whole():
+    shared = [{"name": "gpu", "resourceClaimName": "mine"}]
+    assert pod(frozen(**DRA, workers={"podTemplate": {"spec": {"resourceClaims": shared}}}))["resourceClaims"] == shared

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
+from tandem.api.keys import REFRESH_ANNOTATION
 from tandem.api.units import amount
 from tandem.sizing.workload import redundant_experts
-from tests.unit.workers.building import env, flag, frozen, main, refusal, warned
+from tests.unit.workers.building import env, flag, frozen, main, node, refusal, warned
 
 R1 = {"name": "deepseek-ai/DeepSeek-R1", "maxContextLength": 16384}
 RDMA = {"transport": "RDMA", "resources": {"rdma/ib": 1}}
@@ -60,7 +61,9 @@ def test_sglangs_batch_fits_deep_eps_buffers(speculative, arguments, requests, t
 
 @pytest.mark.parametrize("engine", ["vllm", "sglang"])
 def test_deep_ep_is_the_default_where_the_recipes_use_it(engine):
-    assert frozen(**wide(engine)).resolved.all_to_all == {"prefill": "DeepEP", "decode": "DeepEP"}
+    revision = frozen(**wide(engine))
+    assert revision.resolved.all_to_all == {"prefill": "DeepEP", "decode": "DeepEP"}
+    assert warned(revision, "needs IBGDA") and not warned(frozen(**wide(engine, allToAll="DeepEP")), "IBGDA")
 
 
 @pytest.mark.parametrize(
@@ -83,7 +86,7 @@ def test_elsewhere_the_engine_chooses(spec):
 
 @pytest.mark.parametrize(
     ("engine", "arguments"),
-    [("vllm", ["--max-num-batched-tokens", "8192"]), ("sglang", ["--max-running-requests", "65536"])],
+    [("vllm", ["--max-num-batched-tokens", "8k"]), ("sglang", ["--max-running-requests", "65536"])],
 )
 def test_the_default_gives_way_to_a_batch_that_deep_ep_cannot_take(engine, arguments):
     over = {"engine": {"name": engine, "extraArgs": arguments}}
@@ -91,12 +94,15 @@ def test_the_default_gives_way_to_a_batch_that_deep_ep_cannot_take(engine, argum
     assert "takes 1024 tokens a step" in refusal(**wide(over=over, allToAll="DeepEP"))
 
 
-def test_an_unrelated_edit_does_not_turn_deep_ep_on():
+def test_only_a_refresh_turns_deep_ep_on_and_no_edit_turns_it_off_unsaid():
     current = frozen(**wide())
     released = current.model_copy(update={"resolved": current.resolved.model_copy(update={"all_to_all": {}})})
     assert not frozen(**wide(), drainTimeout="1m", previous=released).resolved.all_to_all
     assert frozen(**wide(), drainTimeout="1m", previous=current).resolved.all_to_all
-    assert frozen(**wide(gpus=32), previous=released).resolved.all_to_all
+    assert not frozen(**wide(gpus=32), kvCache={"dtype": "fp8"}, previous=released).resolved.all_to_all
+    assert frozen(**wide(), annotations={REFRESH_ANNOTATION: "1"}, previous=released).resolved.all_to_all
+    assert frozen(**wide(over={"engine": {"image": "mine"}}), previous=current).resolved.all_to_all
+    assert warned(frozen(**wide(over={"kvTransfer": {"transport": "TCP"}}), previous=current), "no longer gets DeepEP")
 
 
 @pytest.mark.parametrize(("experts", "ways", "copies"), [(256, 16, 32), (256, 72, 32), (384, 96, 96), (8, 4, 4)])
@@ -131,9 +137,9 @@ def test_the_planner_picks_a_layout_that_the_fields_can_use():
         (wide(expert=1, expertBalancing=True), "set expert above 1"),
         (wide(gpus=24, allToAll="DeepEP"), "set expertBalancing"),
         (wide(allToAll="NVLink"), "only in a rack"),
-        (wide("sglang", over=RACK, tensor=2, data=8, allToAll="NVLink"), "set tensor to 1 and data to 16"),
+        (wide("sglang", over=RACK, tensor=2, data=8, allToAll="NVLink"), "set tensor to 1, and data and expert to 16"),
         (wide(over={"kvTransfer": {"transport": "EFA"}}, allToAll="DeepEP"), "needs InfiniBand or RoCE"),
-        (wide(over={"kvTransfer": {"transport": "Auto"}}, allToAll="DeepEP"), "Auto chose TCP"),
+        (wide(over={"kvTransfer": {"transport": "Auto"}, "nodes": [node()]}, allToAll="DeepEP"), "Auto chose TCP"),
         (wide(over={"gpu": {"type": "gb200"}}, allToAll="DeepEP"), "only for pods of 8 GPUs, not 4"),
         (wide(over={"gpu": {"type": "a100"}}, allToAll="DeepEP"), "not the a100"),
         (wide(over={"engine": {"extraArgs": ["--all2all-backend=pplx"]}}, allToAll="DeepEP"), "parallelism.allToAll"),
@@ -165,3 +171,19 @@ def test_vllms_step_grows_with_the_sequences_that_it_must_hold():
     revision = frozen(**wide(over={"engine": {"extraArgs": ["--max-num-seqs", "512"]}}))
     assert flag(revision, "--max-num-batched-tokens") == "512" and env(revision)["NVSHMEM_QP_DEPTH"] == "2048"
     assert "--max-num-batched-tokens" not in main(revision, "prefill")["args"]
+
+
+def test_offline_auto_may_yet_find_the_rdma_that_deep_ep_needs():
+    assert warned(
+        frozen(**wide(over={"kvTransfer": {"transport": "Auto"}}, allToAll="DeepEP")), "unless Auto finds RDMA"
+    )
+
+
+def test_tensorrt_llm_spans_nodes_only_if_it_must():
+    def nodes(model):
+        unsized = {"parallelism": dict.fromkeys(("tensor", "data", "pipeline"))}
+        revision = frozen(model={"name": model}, engine={"name": "trtllm"}, prefill=unsized, decode=unsized)
+        return min(pool.nodes for pool in revision.resolved.pools.values()), revision.resolved.pools["decode"].nodes
+
+    assert nodes("zai-org/GLM-5.3-FP8") == (1, 1)
+    assert nodes("moonshotai/Kimi-K3")[0] > 1
