@@ -79,9 +79,10 @@ def test_the_engine_builds_each_example(parsers, hub, example):
 
 @pytest.mark.parametrize(("rule", "width"), [("needs_whole_dense", 576), ("needs_whole_shared", 64)])
 def test_sglang_stops_if_deepseeks_layers_are_cut_inside_their_fp8_blocks(parsers, hub, monkeypatch, rule, width):
+    gathering = {"parallelism": {"tensor": 1, "data": 32, "expert": 32, "allToAll": "AllGather"}}
     monkeypatch.setattr(rules, rule, lambda *_: False)
     with pytest.raises(AssertionError, match=f"= {width} is not divisible by weight quantization block"):
-        starts(parsers, hub, frozen(EXAMPLES["deepseek-r1-wide-ep"]))
+        starts(parsers, hub, frozen(EXAMPLES["deepseek-r1-wide-ep"] | {"prefill": None, "decode": gathering}))
 
 
 def test_vllm_gives_kimi_unequal_blocks_if_the_planner_may_pick_unequal_tensor_sizes(parsers, hub, monkeypatch):
@@ -116,7 +117,8 @@ def test_the_engine_stops_on_a_cut_that_tandem_refuses(parsers, hub, monkeypatch
     spec["decode"] = {"parallelism": sizes}
     with pytest.raises(Refusal, match=f"the model's {part}"):
         frozen(spec)
-    monkeypatch.setattr(rules, "_common", lambda *_: None)
+    for rule in ("_common", "_common_in_sglang"):
+        monkeypatch.setattr(rules, rule, lambda *_: None)
     with pytest.raises(AssertionError, match="is not divisible by"):
         starts(parsers, hub, frozen(spec))
 

@@ -117,6 +117,8 @@ VALID = [
     "model: {name: a, source: {}, cache: {claimName: c}}",
     "model: {name: a, source: {persistentVolumeClaim: {claimName: w, subPath: a..b/..c}}}",
     "model: {name: a, speculative: {method: draft, tokens: 32, draftModel: {name: b}}}",
+    *(f"model: {{name: a, speculative: {{method: {method}}}}}" for method in ("mtp", "ngram")),
+    "model: {name: a, speculative: {method: eagle3, draftModel: {name: b}}}",
     "model: {name: a, speculative: {method: mtp, pool: decode, draftModel: {name: b}}}",
     "model: {name: a, speculative: {method: dspark}, yarn: {factor: 4, originalContextLength: 32768}}",
     "gpu: {resourceName: a/b}, decode: {gpu: {deviceClassName: c}, parallelism: {allToAll: DeepEP}}",

@@ -38,7 +38,7 @@ class CommandLine:
     def spellings(self) -> dict[str, str]:
         """Every flag that matters here, from each of its names to the one that Tandem uses."""
         engine = self.engine
-        names = (*engine.fixed, *engine.shared, *(setting.flag for setting in self.settings))
+        names = (*engine.fixed, *engine.shared, *(each.flag.replace("--no-", "--", 1) for each in self.settings))
         return {_root(name): _root(name) for name in names} | dict(engine.aliases)
 
     @cached_property

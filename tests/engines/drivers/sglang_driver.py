@@ -3,6 +3,7 @@
 # ruff: noqa: E402
 import argparse
 import asyncio
+import importlib
 from unittest import mock
 
 import serving  # isort: skip
@@ -17,9 +18,7 @@ torch.cuda.is_available = lambda: True
 torch.cuda.device_count = lambda: 8
 torch.cuda.is_initialized = lambda: True
 
-from flashinfer.comm import mnnvl
-
-mnnvl.CommBackend = object  # SGLang derives a class from it.
+importlib.import_module("flashinfer.comm.mnnvl").CommBackend = object  # SGLang derives a class from it.
 
 from dynamo.sglang import args
 from sglang.srt import distributed, runtime_context

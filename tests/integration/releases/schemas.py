@@ -13,6 +13,11 @@ _NESTED = ("properties", "items", "additionalProperties")
 _RULES = "x-kubernetes-validations"
 _PROSE = ("description", "title", "$schema", "definitions")
 _UNDERSTOOD = {*_UPPER, *_LOWER, *_PERMITS, *_NESTED, *_PROSE, _RULES, "enum", "required", "pattern"}
+_LOOSER = {
+    "!(self.method in (has(self.draftModel) ? ['ngram', 'suffix'] : "
+    "['eagle', 'eagle3', 'dflash', 'medusa', 'pard', 'uno', 'draft']))"
+}
+"""Rules that replace a released one. test_api.py sends the API server all that the released one accepted."""
 _SEARCH = settings(
     derandomize=True, database=None, max_examples=300, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
 )
@@ -59,7 +64,7 @@ def _of_keywords(old, new):
     # CEL cannot be compared. A new rule passes if it asks about a field that no older manifest can have.
     added = _field_names(new) - _field_names(old)
     for rule in {each["rule"] for each in new.get(_RULES, ())} - {each["rule"] for each in old.get(_RULES, ())}:
-        if not added & set(re.findall(r"\.(\w+)", rule)):
+        if not added & set(re.findall(r"\.(\w+)", rule)) and rule not in _LOOSER:
             yield f"has a new rule on old fields: {rule}"
     for key in sorted(new.keys() - _UNDERSTOOD):
         if new[key] != old.get(key):
