@@ -287,6 +287,7 @@ ENGINE = Engine(
         **_SHORT,
         "-q": "--quantization",
         "-dcp": "--decode-context-parallel-size",
+        **dict.fromkeys(("-dc", "--diffusion-config"), "--diffusion-config"),  # Else read as short for -dcp.
         "-sc": "--speculative-config",
         "-ac": "--attention-config",
         "--spec-method": "--speculative-config.method",
