@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 from tandem.api import keys, limits
 from tandem.api.base import Json
 from tandem.api.problems import Problem, Refusal
+from tandem.api.units import seconds
 from tandem.manifests import (
     access,
     activator,
     common,
+    devices,
     disruption,
+    link_test,
     names,
     network,
     records,
@@ -92,6 +95,21 @@ def _download(snapshot: Snapshot, decisions: Decisions, update: str) -> Iterator
         yield weights.build_job(snapshot.owner, revision)
 
 
+def _devices(snapshot: Snapshot, wanted: DesiredChildren) -> Iterator[Json]:
+    for child in devices.build_all(snapshot.owner, snapshot.revisions.values()):
+        if snapshot.serves(child["apiVersion"], child["kind"]):
+            yield child
+        elif not any(refusal.reason == "MissingCRD" for refusal in wanted.refusals):
+            wanted.refusals.append(devices.missing(child))
+
+
+def _link_test(snapshot: Snapshot, decisions: Decisions) -> Iterator[Json]:
+    link, deadline = decisions.link, seconds(snapshot.spec.rollout.progress_deadline)
+    if link.runs and link.record:
+        revision = snapshot.revisions[link.record.revision]
+        yield from link_test.build_jobs(snapshot.owner, revision, link.record, deadline, beside_workers=not link.gates)
+
+
 def _discovery(snapshot: Snapshot, decisions: Decisions) -> Iterator[Json]:
     owner, record = snapshot.owner, decisions.rollout
     yield services.build_discovery_service(owner)
@@ -107,9 +125,11 @@ def _discovery(snapshot: Snapshot, decisions: Decisions) -> Iterator[Json]:
 def _probe_routers(snapshot: Snapshot, decisions: Decisions, update: str) -> Iterator[Json]:
     owner, spec, stable = snapshot.owner, snapshot.spec, decisions.stable
     placeholder = admission.has_placeholder(snapshot, update)
-    yield router.build_canary_deployment(owner, spec, snapshot.revisions[update], placeholder=placeholder)
+    yield router.build_canary_deployment(
+        owner, spec, snapshot.site, snapshot.revisions[update], placeholder=placeholder
+    )
     if stable and admission.wants_baseline(snapshot, stable):
-        yield router.build_baseline_deployment(owner, spec, snapshot.revisions[stable])
+        yield router.build_baseline_deployment(owner, spec, snapshot.site, snapshot.revisions[stable])
 
 
 def _closed(snapshot: Snapshot, decisions: Decisions) -> Iterator[str]:
@@ -125,13 +145,17 @@ def _routers(snapshot: Snapshot, decisions: Decisions, update: str, wanted: Desi
     # A new image reaches the Service only with its revision's promotion, so a rollback has nothing to undo.
     image = snapshot.revisions[decisions.stable or update].resolved.router_image
     try:
-        routers = router.build_deployment(owner, spec, image, spec.router.replicas if decisions.sleep.routers else 0)
+        routers = router.build_deployment(
+            owner, spec, snapshot.site, image, spec.router.replicas if decisions.sleep.routers else 0
+        )
         wanted.router_stamp = routers["metadata"]["annotations"][keys.STAMP_ANNOTATION]
         wanted.objects.append(routers)
         if decisions.probing:
             wanted.objects += _probe_routers(snapshot, decisions, update)
         for name in _closed(snapshot, decisions):
-            wanted.objects.append(router.build_placeholder_deployment(owner, spec, image, snapshot.revisions[name]))
+            wanted.objects.append(
+                router.build_placeholder_deployment(owner, spec, snapshot.site, image, snapshot.revisions[name])
+            )
         if decisions.sleep.phase:
             served = snapshot.revisions[decisions.goal or update].served_name
             wanted.objects.append(activator.build_deployment(owner, spec, served, snapshot.site))
@@ -152,15 +176,18 @@ def desired_children(snapshot: Snapshot, decisions: Decisions) -> DesiredChildre
     found = wanted.objects
     found += _history(snapshot)
     found += access.build_rbac(owner, (revision.service_account for revision in snapshot.revisions.values()))
+    testing = decisions.link.runs
     if spec.network_policy:
         try:
-            found.append(network.build_network_policy(owner, spec.network_policy, snapshot.site))
+            found.append(network.build_network_policy(owner, spec.network_policy, snapshot.site, testing))
         except Refusal as refusal:
             wanted.refusals.append(refusal)
             wanted.keep.add(names.part(owner.name, "workers"))
     found += _discovery(snapshot, decisions)
-    if any(pool.nodes > 1 for revision in snapshot.revisions.values() for pool in revision.resolved.pools.values()):
+    placements = (pool for revision in snapshot.revisions.values() for pool in revision.resolved.pools.values())
+    if testing or any(pool.nodes > 1 for pool in placements):
         found.append(workloads.build_headless_service(owner))
+    found += _devices(snapshot, wanted)
     found += _download(snapshot, decisions, update)
     _routers(snapshot, decisions, update, wanted)
     found.append(services.build_client_service(owner, spec.router, decisions.sleep.service_target))
@@ -173,6 +200,7 @@ def desired_children(snapshot: Snapshot, decisions: Decisions) -> DesiredChildre
     wanted.keep.update(names.pool_scale(owner.name, role) for _, role in snapshot.members if role not in spec.pools)
     if spec.router.gateway.parent_refs and snapshot.serves(*network.ROUTE_API):
         found.append(network.build_http_route(owner, spec.router.gateway))
+    found += _link_test(snapshot, decisions)
     found += _pools(snapshot, decisions, wanted)  # Last, so that a name conflict shows before any GPU is held.
 
     if not (

@@ -70,12 +70,15 @@ class Pod(Child):
     """For a terminating pod, when its grace period ends."""
     downloading: bool = False
     initialized: bool = False
+    rack: str = ""
     group: str = ""
     rank: int = 0
     restarts: int = 0
     finished: bool = False
     last_exit: str = ""
     diagnosis: Diagnosis | None = None
+    report: str = ""
+    """What a link test's pod found."""
 
     def diagnosis_at(self, now: float) -> Diagnosis | None:
         return self.diagnosis if self.diagnosis and now < self.diagnosis.until else None
@@ -197,6 +200,11 @@ def _diagnose(containers: list[Json], scheduling: Json, since: float) -> Diagnos
     return None
 
 
+def _report(containers: list[Json]) -> str:
+    ended = next((_last_run(container) for container in containers if container["name"] == keys.CONTAINER), {})
+    return "" if ended.get("exitCode") else ended.get("message", "")
+
+
 def _pod(body: Json, common: Json) -> Pod:
     metadata, status = body["metadata"], body.get("status", {})
     labels, conditions = metadata.get("labels", {}), _conditions(status)
@@ -214,12 +222,14 @@ def _pod(body: Json, common: Json) -> Pod:
         due=epoch(metadata["deletionTimestamp"]) if "deletionTimestamp" in metadata else None,
         downloading=any(each["name"] == keys.DOWNLOAD and "running" in each.get("state", {}) for each in containers),
         initialized=conditions.get("Initialized", {}).get("status") == "True",
+        rack=intern(labels.get(keys.RACK_LABEL, "")),
         group=labels.get(keys.REPLICA_LABEL, ""),
         rank=int(metadata["name"].rpartition("-")[2]) if keys.REPLICA_LABEL in labels else 0,
         restarts=sum(container.get("restartCount", 0) for container in status.get("containerStatuses", ())),
         finished=status.get("phase") in ("Succeeded", "Failed"),
         last_exit=next(filter(None, map(_last_exit, containers)), status.get("message", "")),
         diagnosis=_gated(body.get("spec", {})) or _diagnose(containers, conditions.get("PodScheduled", {}), since),
+        report=_report(containers) if common["role"] == keys.LINK_TEST else "",
     )
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tandem.api import keys, limits
@@ -13,16 +13,18 @@ from tandem.api.resource import InferenceDeployment
 from tandem.api.revision import Fabric, Placement, Resolved, Revision
 from tandem.api.site import Node, Site
 from tandem.api.spec import Spec
-from tandem.engines import checks, flags, parsers, transport
+from tandem.engines import batch, checks, experts, flags, parsers, transport
 from tandem.engines.base import Report, Worker
 from tandem.engines.registry import ENGINES
 from tandem.manifests import weights, workers
 from tandem.manifests.weights import DRAFT, MODEL
 from tandem.revision import identity
 from tandem.revision.identity import revision_name
-from tandem.sizing import catalog
+from tandem.sizing import catalog, precision
+from tandem.sizing.checkpoint import Checkpoint, weighed
 from tandem.sizing.facts import ModelFacts, from_config
 from tandem.sizing.size import Sizing, size
+from tandem.sizing.trial import written_sizes
 
 __all__ = ["Lookups", "carried_commits", "freeze", "revision_name"]
 
@@ -39,6 +41,7 @@ class Lookups:
     draft_commit: str | None = None
     nodes: Sequence[Node] | None = None
     warnings: tuple[str, ...] = ()
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
 
 
 class Commits(NamedTuple):
@@ -65,7 +68,7 @@ def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previo
     report = Report(warnings=list(lookups.warnings))
     kept = _unchanged(inputs, previous)
     earlier = previous.resolved if previous else None
-    facts = _facts(spec, lookups.config, report)
+    facts = _facts(spec, lookups, report)
     layout = _size(spec, facts, lookups.nodes, earlier, kept)
     report.warnings += layout.warnings
     pools = dict(layout.pools)
@@ -73,13 +76,15 @@ def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previo
     commits = _commits(deployment, lookups, previous, report)
     image = spec.engine.image or _default_image(spec, site, fabric, earlier if "engineImage" in kept else None, report)
     located = weights.locate(spec, site, image, commits, {which: f"unpinned-{inputs[which]}" for which in commits})
-    lines = {
-        role: flags.CommandLine(
-            ENGINES[spec.engine.name],
-            Worker(spec, role, placement, fabric, facts, located.paths[MODEL], located.paths.get(DRAFT)),
-        )
-        for role, placement in pools.items()
-    }
+    # Only a refresh changes the router image's inputs.
+    lines, carried = {}, earlier.all_to_all if earlier and "routerImage" in kept else None
+    for role, placement in pools.items():
+        worker = Worker(spec, role, placement, fabric, facts, located.paths[MODEL], located.paths.get(DRAFT))
+        worker = replace(worker, all_to_all=experts.resolve(worker, carried, batch.decode_step, report))
+        lines[role] = flags.CommandLine(ENGINES[spec.engine.name], worker)
+    if site.assigned_user_ids and fabric and fabric.has_nics and spec.engine.name != "mocker":
+        message = "with NICs, workers ask for root and IPC_LOCK; let their service account use an SCC that allows those"
+        report.warn("spec.kvTransfer.transport", message)
     templates = _templates(deployment, name, lines, image, located, lookups.nodes, report)
     revision = Revision(
         name=name,
@@ -92,10 +97,11 @@ def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previo
             router_image=earlier.router_image if earlier and "routerImage" in kept else site.images["router"],
             fabric=fabric,
             pools=pools,
+            all_to_all={role: line.worker.all_to_all for role, line in lines.items() if line.worker.all_to_all},
         ),
         inputs=inputs | ({"slo": slo} if (slo := identity.slo_digest(spec)) else {}),
         templates=templates,
-        download=weights.build_job_template(deployment, name, located, templates[keys.DECODE]["spec"]),
+        download=weights.build_job_template(deployment, site, name, located, templates[keys.DECODE]["spec"]),
         service_account=spec.workers.service_account_name,
         gang=spec.scheduling.gang,
         queue_name=spec.scheduling.queue_name,
@@ -111,18 +117,17 @@ def _unchanged(inputs: dict[str, str], previous: Revision | None) -> set[str]:
     return {name for name, digest in inputs.items() if previous and previous.inputs.get(name) == digest}
 
 
-def _facts(spec: Spec, config: Json | None, report: Report) -> ModelFacts | None:
+def _facts(spec: Spec, lookups: Lookups, report: Report) -> ModelFacts | None:
     if spec.engine.name == "mocker":
         return None
-    if config is None:
+    if lookups.config is None:
         return catalog.lookup(spec.model.name)
+    claimed = precision.hinted(spec.model.name) or precision.named(spec.model.quantization or "")
     try:
-        return from_config(config)
+        return weighed(from_config(lookups.config), lookups.checkpoint, claimed)
     except Refusal as refusal:
         # The engine may well read what Tandem cannot, so sizes that are written out still run.
-        if not all(
-            pool.parallelism.model_dump(exclude_none=True, exclude={"strategy"}) for pool in spec.pools.values()
-        ):
+        if not all(written_sizes(spec, role) for role in spec.pools):
             raise
         report.warnings += map(str, refusal.problems)
         return None

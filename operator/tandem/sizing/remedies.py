@@ -36,9 +36,13 @@ def for_model(trial: Trial) -> list[Problem]:
     """What the spec asks of the model that it lacks, and then whatever would be refused next."""
     if not (facts := trial.facts):
         return []
-    problems, trial = _too_long(trial, facts.context)
+    problems, trial = _too_long(trial, 0 if facts.doubts else workload.longest_context(trial.spec, facts))
     facts, speculative = workload.of(trial.spec, facts).facts, trial.spec.model.speculative
-    no_mtp = speculative and speculative.method == "mtp" and not (facts.mtp_layers or facts.doubts)
+    no_mtp = (
+        speculative
+        and speculative.method == "mtp"
+        and not (speculative.draft_model or facts.mtp_layers or facts.doubts)
+    )
     if not (problems or no_mtp):
         return []
     others = {name: trial.changed(_METHOD, method) for method, name in _METHODS.items()} if no_mtp else {"": trial}
@@ -69,8 +73,7 @@ def _too_long(trial: Trial, longest: int) -> tuple[list[Problem], Trial]:
             trial = trial.changed(f"spec.{role}.extra_args", [*pool.extra_args, flag, str(longest)])
         message = (
             f"{what} is more than the model's {longest} tokens; set {longest} or less, "
-            "or override rope_parameters and max_position_embeddings in engine.extraArgs "
-            "(vLLM: --hf-overrides, SGLang: --json-model-override-args)"
+            "or stretch it: on vLLM with spec.model.yarn, on SGLang with --json-model-override-args in engine.extraArgs"
         )
         problems.append(Problem(path, message))
     return list(dict.fromkeys(problems)), trial
@@ -104,16 +107,11 @@ def for_budget(spec: Spec, gpus: Mapping[str, int]) -> list[Problem]:
 
 
 def for_layouts(trial: Trial) -> list[Problem]:
-    """Empty if the spec plans. Other sizes come first, then a shorter context, then another engine or GPU."""
+    """Empty if the spec plans. Other sizes come first, then a shorter context, then another GPU."""
     if (problems := _on_these_gpus(trial)) is not None:
         return problems
     pool, cause = _stuck(trial)
     path = gpu_path(trial.spec, pool.role, "type")
-    if trial.spec.engine.name == "trtllm":
-        engines = {name: trial.changed("spec.engine.name", name) for name in ("vllm", "sglang")}
-        if found := _best_of(engines, _on_these_gpus):
-            cause += ", and TensorRT-LLM runs on one node"
-            return [Problem("spec.engine.name", f"{cause}; use engine {' or '.join(found[0])}"), *found[1]]
     held = pool.hardware.gpu.memory if pool.hardware.gpu else 0
     larger = sorted((name for name, gpu in GPUS.items() if gpu.memory > held), key=lambda name: GPUS[name].memory)
     if found := _best_of({name: trial.changed(path, name) for name in larger}, _on_these_gpus):

@@ -29,6 +29,8 @@ from tandem.tune.candidate import Candidate, Result
 from tandem.tune.sample import Sample
 from tandem.tune.screen import Rating
 
+_FEATURES = ("allToAll", "expertBalancing", "decodeContext")
+"""The fields of `parallelism` that are the user's whatever the sizes."""
 _OWNER = Metadata(name="tune", namespace="default")
 
 
@@ -40,7 +42,7 @@ class Simulator(Protocol):
 def check(spec: Spec, config: Json | None) -> None:
     """Raises the Refusal that `tandem plan` would."""
     revision = freeze(InferenceDeployment(metadata=_OWNER, spec=spec), Lookups(config=config), Site(), None)
-    router.build_deployment(_OWNER, spec, revision.resolved.router_image, 0)
+    router.build_deployment(_OWNER, spec, Site(), revision.resolved.router_image, 0)
 
 
 class Lab:
@@ -106,7 +108,7 @@ class Lab:
         """Every layout that the pool could have under the candidate's settings, best first."""
         written = self.spec_of(candidate)
         for each in candidate.layouts:
-            written[each].pop("parallelism")
+            written[each]["parallelism"] = {k: v for k, v in written[each]["parallelism"].items() if k in _FEATURES}
         spec = engines.as_timed(self._validated(written, budget=False))
         pool = Trial(spec, self.setup.facts, None, {}).searches[role]
         assert pool.work

@@ -3,6 +3,7 @@
 # ruff: noqa: E402
 import argparse
 import asyncio
+import importlib
 from unittest import mock
 
 import serving  # isort: skip
@@ -11,11 +12,13 @@ import torch
 
 gpu.pretend()
 
-gpu.without_kernels("sgl_kernel", "flashinfer", "deep_gemm", "cutlass", "cuda", "tilelang", "flash_attn")
+gpu.without_kernels("sgl_kernel", "flashinfer", "deep_gemm", "cutlass", "cuda", "tilelang", "flash_attn", "deep_ep")
 torch.version.cuda = "13.0"
 torch.cuda.is_available = lambda: True
 torch.cuda.device_count = lambda: 8
 torch.cuda.is_initialized = lambda: True
+
+importlib.import_module("flashinfer.comm.mnnvl").CommBackend = object  # SGLang derives a class from it.
 
 from dynamo.sglang import args
 from sglang.srt import distributed, runtime_context
@@ -23,7 +26,7 @@ from sglang.srt.configs.load_config import LoadConfig
 from sglang.srt.configs.model_config import ModelConfig
 from sglang.srt.distributed import parallel_state
 from sglang.srt.layers.dp_attention import initialize_dp_attention
-from sglang.srt.layers.moe import initialize_moe_config
+from sglang.srt.layers.moe import get_moe_a2a_backend, initialize_moe_config
 from sglang.srt.model_executor.model_runner_components.moe_ep_setup import check_quantized_moe_compatibility
 from sglang.srt.model_loader import loader
 from sglang.srt.parser.reasoning_parser import ReasoningParser
@@ -73,7 +76,13 @@ def build(argv, card):
         quantization = loader._get_quantization_config(model, LoadConfig())
         with building(), mock.patch.object(distributed, "get_pp_indices", lambda *_: (0, gpu.LAYERS)):
             loader._initialize_model(model, LoadConfig(), quantization)
-    return {"requests": runtime_context.get_schedule().max_running_requests}
+    return {
+        "requests": runtime_context.get_schedule().max_running_requests,
+        "all_to_all": get_moe_a2a_backend().value,
+        "copies": engine.enable_eplb and engine.ep_num_redundant_experts,
+        "method": engine.speculative_algorithm,
+        "tokens": engine.speculative_num_draft_tokens,
+    }
 
 
 def vocabulary():

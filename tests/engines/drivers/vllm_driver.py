@@ -16,7 +16,7 @@ gpu.pretend()
 gpu.without_kernels("vllm._C_stable_libtorch", "vllm._moe_C_stable_libtorch", "vllm._qutlass_C")
 gpu.without_kernels("vllm.vllm_flash_attn._vllm_fa2_C", "vllm.vllm_flash_attn._vllm_fa3_C", "vllm.vllm_flash_attn.cute")
 gpu.without_kernels("vllm._flashmla_C", "vllm._flashmla_extension_C", "vllm._flashkda_C", "vllm._deepselect_C")
-gpu.without_kernels("deep_gemm", "flashinfer", "flashinfer_cubin", "cuda", "tilelang", "cutlass", "quack")
+gpu.without_kernels("deep_gemm", "flashinfer", "flashinfer_cubin", "cuda", "tilelang", "cutlass", "quack", "deep_ep")
 gpu.without_kernels("vllm.models.kimi_k3.nvidia.ops.latent_moe_tail")
 torch.ops._flashkda_C = SimpleNamespace(get_workspace_size=lambda *_: 1)
 torch.ops._C = torch.ops._moe_C = mock.MagicMock()
@@ -26,6 +26,7 @@ from vllm.platforms.cuda import NonNvmlCudaPlatform
 
 platforms.current_platform.__class__ = NonNvmlCudaPlatform  # Importing vLLM has already handed out the object.
 NonNvmlCudaPlatform.device_count = classmethod(lambda _: 8)
+NonNvmlCudaPlatform.is_cumem_allocator_available = lambda _: True
 
 from dynamo import _core
 from dynamo.vllm import args
@@ -87,7 +88,20 @@ def build(argv, card):
         "block": cache.block_size,
         "state": cache.mamba_page_size_padded,
         "sequences": config.scheduler_config.max_num_seqs,
+        "step": config.scheduler_config.max_num_batched_tokens,
+        "all_to_all": sizes.all2all_backend,
+        "copies": sizes.enable_eplb and sizes.eplb_config.num_redundant_experts,
+        "decode_context": sizes.decode_context_parallel_size,
+        "context": config.model_config.max_model_len,
+        "rope": getattr(config.model_config.hf_text_config, "rope_parameters", None),
     }
+
+
+def speculation(argv):
+    """Triton, which is not installed here, brings the newer model runner that some methods need."""
+    with mock.patch("vllm.config.vllm.HAS_TRITON", True):
+        config = args.parse_args(argv).engine_args.create_engine_config().speculative_config
+    return {"method": config.method, "tokens": config.num_speculative_tokens}
 
 
 def vocabulary():
@@ -136,4 +150,5 @@ def loop(script):
     return asyncio.run(read()) | {"metrics": generate_latest(publisher.DYNAMO_COMPONENT_REGISTRY).decode()}
 
 
-serving.serve(parse, build, vocabulary, loop)
+if __name__ == "__main__":
+    serving.serve(parse, build, speculation, vocabulary, loop)

@@ -44,7 +44,6 @@ def test_without_a_model_config_or_sizes_one_of_them_is_asked_for():
         (QWEN_MOE, "sglang", {"tensor": 4, "data": 1, "expert": 8}, "expert", "tensor x data"),
         (QWEN_MOE, "vllm", {"tensor": 8, "expert": 4}, "expert", "all 8 GPUs"),
         (QWEN_MOE, "trtllm", {"tensor": 2, "data": 2}, "tensor", "not by both"),
-        (LLAMA, "trtllm", {"tensor": 16}, "tensor", "multi-node TensorRT-LLM"),
         (LLAMA, "vllm", {"tensor": 1}, "tensor", "GiB of memory for weights"),
     ],
 )
@@ -146,8 +145,8 @@ def test_mtp_needs_a_model_that_has_it():
     assert refused(model={"speculative": {"method": "mtp"}}).path == "spec.model.speculative.method"
 
 
-def test_a_model_too_large_for_one_node_of_tensorrt_llm_points_elsewhere():
-    assert "engine vllm or sglang" in refused(DEEPSEEK, "h100", "trtllm").message
+def test_a_model_too_large_for_one_node_of_tensorrt_llm_spans_several():
+    assert planned(DEEPSEEK, "h100", "trtllm").pools["decode"].nodes > 1
 
 
 def test_a_replica_spans_the_fewest_nodes_that_share_it_equally():
@@ -212,9 +211,10 @@ KIMI, HYBRID = "moonshotai/Kimi-K3", "Qwen/Qwen3.5-35B-A3B"  # Both have recurre
 @pytest.mark.parametrize(("name", "gpu", "prefill", "decode"), [(KIMI, "gb300", 2, 1), (HYBRID, "h200", 2, 4)])
 def test_vllm_refuses_tensor_sizes_that_give_recurrent_models_blocks_that_cannot_pair(name, gpu, prefill, decode):
     pools = {"prefill": {"tensor": prefill}, "decode": {"tensor": decode}}
-    assert "its own KV block size" in refused(name, gpu, **pools).message
-    uncached = {"name": "vllm", "extraArgs": ["--no-enable-prefix-caching"]}
-    assert warned(planned(name, gpu, uncached, **pools), "its own KV block size")
+    cached, uncached = ({"name": "vllm", "extraArgs": [f"--{no}enable-prefix-caching"]} for no in ("", "no-"))
+    assert "its own KV block size" in refused(name, gpu, cached, **pools).message
+    assert warned(planned(name, gpu, **pools), "decode runs without a prefix cache")
+    assert not warned(planned(name, gpu, uncached, **pools), "its own KV block size")
 
 
 @pytest.mark.parametrize(("prefill", "decode", "doubtful"), [(1, 2, False), (2, 1, False), (4, 4, False), (4, 2, True)])
