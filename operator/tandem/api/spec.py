@@ -12,6 +12,7 @@ from tandem.api.link_test import LinkTest
 from tandem.api.model import Model, Speculative
 from tandem.api.pool import Pool, PoolGpu
 from tandem.api.router import Router
+from tandem.api.startup import CompileCache
 from tandem.api.units import Duration, Quantity, seconds, size_bytes
 from tandem.api.workload import Traffic
 
@@ -34,6 +35,8 @@ class Engine(Written):
     """Default: the operator's image for this engine at the time of the first revision."""
     extra_args: Arguments = Field(default_factory=list)
     """Added to every pool's engine command line."""
+    compile_cache: CompileCache | None = None
+    """Keeps compiled kernels on a volume, for later workers."""
 
 
 class Gpu(PoolGpu):

@@ -8,6 +8,7 @@ from tandem.api.base import Stored
 from tandem.api.fidelity import FidelityStatus
 from tandem.api.link_test import LinkTestStatus
 from tandem.api.revision import Layout
+from tandem.api.startup import ImagePull, Startup
 from tandem.api.traffic import LiveTraffic
 
 Time = Annotated[str, WithJsonSchema({"type": "string", "format": "date-time"})]
@@ -75,6 +76,8 @@ class PoolStatus(Stored):
     """What the pool would have if `gpu.budget` did not bind."""
     startup_seconds: int | None = None
     """How long replicas have taken to become ready."""
+    startup: Startup | None = None
+    """Where the newest replica's start went."""
     utilization_source: str | None = None
     """Where the autoscaler's GPU utilization comes from: `DCGM` or `EngineBusyTime`."""
     learned: Learned | None = None
@@ -121,6 +124,8 @@ class RolloutStatus(Stored):
     """A digest of the settings whose change starts a failed rollout again."""
     start_time: Time | None = None
     """When this try began."""
+    image_pull: ImagePull | None = None
+    """The pull of its new images, ahead of the first pod."""
     baseline: Counts = Field(default_factory=dict)
     """The replicas with which each revision would carry the whole load, as of the rollout's start."""
     kept: Counts = Field(default_factory=dict)

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
+from functools import lru_cache
 
 import click
 from rich.console import Group, RenderableType
@@ -10,12 +11,14 @@ from rich.live import Live
 
 from tandem.api import keys
 from tandem.api.base import Json
-from tandem.cli import kube, target
+from tandem.api.status import Status
+from tandem.cli import kube, startup_view, target
 from tandem.cli.status_view import view
 from tandem.cli.terminal import as_text, plain, show
 from tandem.plan.observed import summarise
 
 PERIOD = 2.0
+_LOG_BYTES = 4 << 20
 _CHILDREN = (("/api/v1", "pods"), ("/apis/apps/v1", "deployments"), ("/apis/apps/v1", "statefulsets"))
 
 
@@ -25,7 +28,7 @@ _CHILDREN = (("/api/v1", "pods"), ("/apis/apps/v1", "deployments"), ("/apis/apps
 @click.option("-w", "--watch", is_flag=True, help="Keep it up to date until interrupted or deleted.")
 @kube.options
 def command(name: str, namespace: str | None, watch: bool, kubeconfig: str | None, context: str | None) -> None:
-    """Show a deployment's pools, revisions, conditions, warnings and last scaling reasons."""
+    """Show a deployment's pools, revisions, conditions, warnings, last scaling reasons and start-up times."""
     found = target.find(name, namespace, kubeconfig, context)
     # In a log, ages would go stale, and would make every look differ from the last.
     ages = not watch or sys.stdout.isatty()
@@ -54,7 +57,19 @@ def _look(found: target.Target, body: Json, ages: bool) -> RenderableType:
         for api, plural in _CHILDREN
     ]
     children = None if None in lists else [summarise(item) for items in lists for item in items or ()]
-    return view(body, children, cluster.now() if ages else None)
+    starts = [pool.startup for pool in Status.model_validate(body.get("status") or {}).pools.values() if pool.startup]
+    reading = {one.pod: _reading_seconds(cluster, namespace, one.pod, one.creation_time) for one in starts}
+    return view(body, children, cluster.now() if ages else None, reading)
+
+
+@lru_cache(maxsize=16)
+def _reading_seconds(cluster: kube.Kube, namespace: str, pod: str, _created: str) -> float | None:
+    """Only the engine's log tells. A multi-node replica's pods have the names of their forerunners."""
+    path = f"/api/v1/namespaces/{namespace}/pods/{pod}/log?container={keys.CONTAINER}&limitBytes={_LOG_BYTES}"
+    try:
+        return startup_view.reading_seconds((cluster.raw(path) or b"").decode(errors="replace"))
+    except (kube.Unreachable, kube.Forbidden):
+        return None
 
 
 def _looks(first: RenderableType, found: target.Target, ages: bool) -> Iterator[RenderableType]:

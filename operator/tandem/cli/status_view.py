@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rich.console import Group, RenderableType
 from rich.text import Text
@@ -12,13 +12,16 @@ from tandem.api.base import Json
 from tandem.api.roles import ROLES
 from tandem.api.status import PoolStatus, Status
 from tandem.api.units import epoch
+from tandem.cli import startup_view
 from tandem.cli.terminal import plain, table
 from tandem.plan.observed import Child, Pod, Workload
 
 MAX_PODS = 8
 
 
-def view(body: Json, children: Sequence[Child] | None, now: float | None) -> Group:
+def view(
+    body: Json, children: Sequence[Child] | None, now: float | None, reading: Mapping[str, float | None] | None = None
+) -> Group:
     """`children` is None where they may not be read. With no `now`, times are shown instead of ages."""
     status = Status.model_validate(body.get("status") or {})
     sections: list[RenderableType] = [table(("KEY", "VALUE"), _summary(body, status), show_header=False)]
@@ -43,6 +46,7 @@ def view(body: Json, children: Sequence[Child] | None, now: float | None) -> Gro
             if (scale := pool.last_scale)
         ),
     )
+    section(startup_view.HEADERS, startup_view.rows(pools, body["spec"], reading or {}))
     section(("POD NOT READY", "WHY"), _unready(children or (), now or time.time()))
     section(("WARNINGS",), ((plain(warning, "yellow"),) for warning in status.warnings))
     if children is None:
@@ -164,7 +168,7 @@ def _unready(children: Sequence[Child], now: float) -> Iterator[tuple[str, str]]
     pods = [c for c in children if isinstance(c, Pod) and not (c.ready or c.terminating or c.finished)]
     pods.sort(key=lambda pod: (not pod.diagnosis_at(now), pod.name))
     for pod in pods[:MAX_PODS]:
-        doing = "downloading" if pod.role == keys.DOWNLOAD else "starting"
+        doing = {keys.DOWNLOAD: "downloading", keys.PULL: "pulling images"}.get(pod.role, "starting")
         waiting = f"{doing} on {pod.node}" if pod.node else "waiting for a node"
         found = pod.diagnosis_at(now)
         yield pod.name, f"{found.reason}: {found.message}" if found else pod.last_exit or waiting

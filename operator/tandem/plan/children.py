@@ -23,7 +23,7 @@ from tandem.manifests import (
     weights,
     workloads,
 )
-from tandem.plan import admission, closing, multinode
+from tandem.plan import admission, closing, image_pull, multinode
 from tandem.plan.admission import Visibility
 from tandem.plan.decisions import Decisions
 from tandem.plan.diagnosis import is_stuck
@@ -202,6 +202,7 @@ def desired_children(snapshot: Snapshot, decisions: Decisions) -> DesiredChildre
         found.append(network.build_http_route(owner, spec.router.gateway))
     found += _link_test(snapshot, decisions)
     found += _pools(snapshot, decisions, wanted)  # Last, so that a name conflict shows before any GPU is held.
+    found += image_pull.build_jobs(snapshot, decisions.pull, update)
 
     if not (
         spec.suspend or (decisions.goal and snapshot.can_serve(decisions.goal) and snapshot.routable(decisions.goal))

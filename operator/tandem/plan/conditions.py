@@ -22,6 +22,7 @@ class Reason(StrEnum):
     NOT_STALLED = "NotStalled"
     PAUSED = "Paused"
     PENDING = "Pending"
+    PULLING_IMAGES = "PullingImages"
     QUEUEING = "Queueing"
     ROLLING_OUT = "RollingOut"
     ROUTERS_NOT_READY = "RoutersNotReady"

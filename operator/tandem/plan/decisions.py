@@ -7,9 +7,10 @@ from tandem.api import keys
 from tandem.api.status import Counts, Failure, GroupRestarts, PoolStatus, RolloutStatus
 from tandem.api.units import epoch, seconds
 from tandem.manifests import names
-from tandem.plan import admission, hold, link_test, multinode, replica_targets, rollout_status, sleep
+from tandem.plan import admission, hold, image_pull, link_test, multinode, replica_targets, rollout_status, sleep
 from tandem.plan.conditions import Cause
 from tandem.plan.diagnosis import diagnose_claims, diagnose_download, diagnose_pods, diagnose_revision, with_cause
+from tandem.plan.image_pull import PullStep
 from tandem.plan.link_test import LinkStep
 from tandem.plan.observed import Job
 from tandem.plan.revision_state import revision_states
@@ -22,7 +23,7 @@ from tandem.rollout.state import RevisionState, RolloutInput, RolloutStep
 @dataclass(frozen=True)
 class Decisions:
     goal: str | None = None
-    """The update revision, or the last good one while that has failed or is downloading."""
+    """The update revision, or the last good one while that has failed or is being fetched."""
     stable: str | None = None
     counts: Counts = field(default_factory=dict)
     pools: Mapping[str, PoolStatus] = field(default_factory=dict)
@@ -36,6 +37,12 @@ class Decisions:
     """Revisions whose last replicas wait until no request is on its way to them."""
     stalled: Failure | None = None
     link: LinkStep = field(default_factory=LinkStep)
+    pull: PullStep = field(default_factory=PullStep)
+
+    @property
+    def fetching(self) -> bool:
+        """The update revision waits for its weights or its images."""
+        return self.downloading or bool(self.pull.nodes)
 
 
 def _download(snapshot: Snapshot, update: str) -> tuple[bool, Failure | None]:
@@ -83,7 +90,7 @@ def _rollout_input(
         stable=decisions.stable,
         proven=decisions.stable in (None, goal) or hold.may_advance(record, snapshot.now),
         probed=decisions.stable in (None, goal) or hold.may_grow(record, spec),
-        pinned=frozenset(states) - {goal, record.rolling_back} if decisions.downloading else pinned,
+        pinned=frozenset(states) - {goal, record.rolling_back} if decisions.fetching else pinned,
         condemned=admission.unseen(snapshot, decisions.stable)
         | (failed if record.failure and record.failure.reason == rollout_status.CANARY_FAILED else frozenset()),
         budget=spec.gpu.budget,
@@ -102,7 +109,7 @@ def _rollout_input(
 
 def _decide_counts(snapshot: Snapshot, decisions: Decisions, record: RolloutStatus) -> Decisions:
     update, stable = record.revision, decisions.stable
-    goal = stable if stable and (record.failure or record.rolling_back or decisions.downloading) else update
+    goal = stable if stable and (record.failure or record.rolling_back or decisions.fetching) else update
     states = revision_states(snapshot, goal)
     sleep_state = sleep.step(snapshot, rolled_out=goal == stable)
     stopped = None
@@ -120,7 +127,7 @@ def _decide_counts(snapshot: Snapshot, decisions: Decisions, record: RolloutStat
     )
 
     link = link_test.step(snapshot, goal, stable, pools)
-    waiting = bool(stopped) or decisions.downloading or link.gates
+    waiting = bool(stopped) or decisions.fetching or link.gates
     if waiting:
         record = record.model_copy(update={"progress_time": None, "freeing": None})
     else:
@@ -221,4 +228,6 @@ def decide(snapshot: Snapshot) -> Decisions:
     if decisions.stable not in (None, snapshot.update) and not record.failure:
         record = rollout_status.check_new_revision(snapshot, record, decisions.group_restarts)
         record = rollout_status.check_live_traffic(snapshot, record, decisions.stable)
+    record, pull = image_pull.step(snapshot, record, decisions.stable)
+    decisions = replace(decisions, pull=pull, stalled=decisions.stalled or pull.stalled)
     return _decide_counts(snapshot, decisions, record)

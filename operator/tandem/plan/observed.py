@@ -13,7 +13,9 @@ from pydantic import ValidationError
 from tandem.api import keys
 from tandem.api.base import Json
 from tandem.api.revision import Revision
+from tandem.api.roles import ROLES
 from tandem.api.units import epoch
+from tandem.plan import pod_times
 from tandem.plan.exits import describe_exit
 
 CRASH_LOOP_RESTARTS = 3
@@ -79,6 +81,8 @@ class Pod(Child):
     diagnosis: Diagnosis | None = None
     report: str = ""
     """What a link test's pod found."""
+    pull: pod_times.Pull | None = None
+    milestones: pod_times.Milestones | None = None
 
     def diagnosis_at(self, now: float) -> Diagnosis | None:
         return self.diagnosis if self.diagnosis and now < self.diagnosis.until else None
@@ -230,6 +234,8 @@ def _pod(body: Json, common: Json) -> Pod:
         last_exit=next(filter(None, map(_last_exit, containers)), status.get("message", "")),
         diagnosis=_gated(body.get("spec", {})) or _diagnose(containers, conditions.get("PodScheduled", {}), since),
         report=_report(containers) if common["role"] == keys.LINK_TEST else "",
+        pull=pod_times.pull(status) if common["role"] == keys.PULL else None,
+        milestones=pod_times.milestones(status, created) if common["role"] in ROLES else None,
     )
 
 

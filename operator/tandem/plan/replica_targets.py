@@ -9,7 +9,7 @@ from tandem.api.status import Learned, PoolStatus, Scale
 from tandem.api.units import epoch, timestamp
 from tandem.autoscaling.gpu_budget import fit, is_recent
 from tandem.manifests import names
-from tandem.plan import expected
+from tandem.plan import expected, startup
 from tandem.plan.conditions import Cause
 from tandem.plan.observed import PoolScale
 from tandem.plan.snapshot import Snapshot
@@ -141,6 +141,7 @@ def decide_targets(
             last_scale=last,
             wanted_replicas=wanted[role] if given[role] < wanted[role] else None,
             startup_seconds=_startup_seconds(snapshot, goal, role, before.startup_seconds if before else None),
+            startup=startup.measure(snapshot.members[goal, role], before.startup if before else None),
             utilization_source=snapshot.probes.utilization_sources.get(
                 role, before.utilization_source if before else None
             )

@@ -34,4 +34,4 @@ def requeue_after(snapshot: Snapshot, decisions: Decisions, *, refused: bool) ->
     testing = decisions.link.holds or (decisions.link.record and decisions.link.record.result == "Running")
     if replacing or held or decisions.probing or decisions.group_restarts or testing:
         return 2.0
-    return REFUSED if refused or decisions.downloading else IDLE
+    return REFUSED if refused or decisions.fetching else IDLE

@@ -11,7 +11,7 @@ from tandem.api.spec import Spec
 from tandem.api.status import Condition, Failure, ResolvedStatus, Status
 from tandem.api.units import timestamp
 from tandem.manifests import names, network, services
-from tandem.plan import hold, link_test, racks, slo
+from tandem.plan import hold, image_pull, link_test, racks, slo
 from tandem.plan.conditions import Cause, ConditionState, Reason
 from tandem.plan.decisions import Decisions
 from tandem.plan.diagnosis import (
@@ -85,6 +85,8 @@ def _pending(snapshot: Snapshot, decisions: Decisions, stamp: str) -> Cause | No
             Reason.DOWNLOADING,
             with_cause(f"Job {job} fetches the weights", diagnose_component(snapshot, keys.DOWNLOAD)),
         )
+    if decisions.pull.nodes:
+        return Cause(Reason.PULLING_IMAGES, decisions.pull.progress)
     if decisions.link.gates and decisions.link.record:
         return Cause(Reason.TESTING_LINK, link_test.progress(snapshot, decisions.link.record))
     if record and record.rolling_back:
@@ -216,6 +218,7 @@ def _warnings(snapshot: Snapshot, decisions: Decisions) -> Iterator[str]:
         yield from spec_warnings(snapshot.spec, snapshot.revisions[snapshot.update], nodes)
         yield from racks.warnings(snapshot)
     yield from link_test.warnings(snapshot, decisions.link)
+    yield from image_pull.warnings(decisions.rollout)
     if decisions.rollout and decisions.stable:
         old, new = (snapshot.revisions[name].served_name for name in (decisions.stable, decisions.rollout.revision))
         if old != new:

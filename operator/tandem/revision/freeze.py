@@ -16,7 +16,7 @@ from tandem.api.spec import Spec
 from tandem.engines import batch, checks, experts, flags, parsers, transport
 from tandem.engines.base import Report, Worker
 from tandem.engines.registry import ENGINES
-from tandem.manifests import weights, workers
+from tandem.manifests import fast_start, weights, workers
 from tandem.manifests.weights import DRAFT, MODEL
 from tandem.revision import identity
 from tandem.revision.identity import revision_name
@@ -86,6 +86,8 @@ def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previo
         message = "with NICs, workers ask for root and IPC_LOCK; let their service account use an SCC that allows those"
         report.warn("spec.kvTransfer.transport", message)
     templates = _templates(deployment, name, lines, image, located, lookups.nodes, report)
+    for role, template in templates.items():
+        fast_start.apply(lines[role].worker, site, template, report)
     revision = Revision(
         name=name,
         engine=spec.engine.name,

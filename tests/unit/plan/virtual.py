@@ -2,7 +2,7 @@
 
 It has what the planner reasons about: ReplicaSets, StatefulSets, a scheduler with GPUs, slow loads, slow drains, and
 routers that lag. The image `crash` crash-loops, `hang` never becomes ready, `babble` fails its canary, and `large`
-downloads for ten minutes.
+downloads for ten minutes. Ahead of a rollout, `missing` cannot be pulled.
 """
 
 import math
@@ -20,6 +20,7 @@ from tandem.autoscaling.policy import Recommendation
 from tandem.manifests import names, records
 from tandem.plan import children, events
 from tandem.plan.observed import Diagnosis, Pod, StoredRevision, Workload, summarise
+from tandem.plan.pod_times import Pull
 from tandem.plan.reconcile_plan import plan
 from tandem.plan.snapshot import CanaryResult, ProbeResults, Snapshot
 from tandem.revision import freeze
@@ -77,6 +78,8 @@ class VirtualCluster:
         self.others = {}
         """GPUs that other tenants hold, by node."""
         self.dead, self.listening_since = set(), 0.0
+        self.pull_seconds = {}
+        """By node. With None, its kubelet never reports the pod that pulls."""
         self.writes = 0
         self.checks = []
         """Called after every single write and every tick."""
@@ -259,7 +262,7 @@ class VirtualCluster:
 
     def delete_pod(self, name, *, at_once=False):
         run = self.running[name]
-        if at_once or not run.pod.node:
+        if at_once or run.pod.finished or not run.pod.node:
             del self.running[name]
         elif run.gone_at is None:
             run.pod = replace(run.pod, terminating=True, due=self.now + self.drain)
@@ -297,6 +300,8 @@ class VirtualCluster:
                 for rank in range(workload.replicas):
                     if f"{key[1]}-{rank}" not in self.running:
                         self._create(key, f"{key[1]}-{rank}", group=key[1], rank=rank)
+            elif key[0] == "Job" and workload.role == keys.PULL:
+                self._pull(key)
             elif key[0] == "Deployment":
                 pods = [run.pod for run in self.running.values() if run.owner == key and not run.pod.terminating]
                 pods.sort(key=lambda pod: (bool(pod.node), pod.ready, pod.name not in self._first_to_go, -pod.created))
@@ -307,6 +312,15 @@ class VirtualCluster:
                 complete = len(pods) == workload.replicas and all(pod.ready for pod in pods)
                 if complete != workload.complete:
                     self.objects[key] = replace(workload, complete=complete)
+
+    def _pull(self, key):
+        if key[1] not in self.running:
+            self._create(key, key[1], node=self.bodies[key]["spec"]["template"]["spec"]["nodeName"])
+        run = self.running[key[1]]
+        if (needed := self.pull_seconds.get(run.pod.node, 0)) is not None:
+            error = "image missing cannot be pulled: not found" if run.image == "missing" else ""
+            done = not error and self.now - run.pod.created >= needed
+            run.pod = replace(run.pod, pull=Pull(done, error), finished=done)
 
     def _schedule(self, run):
         used = Counter(self.others)
@@ -328,7 +342,7 @@ class VirtualCluster:
         for name, run in self.running.items():
             if not run.pod.node:
                 self._schedule(run)
-            elif run.pod.ready or run.pod.terminating or run.image == "hang":
+            elif run.pod.ready or run.pod.terminating or run.image == "hang" or run.pod.role == keys.PULL:
                 continue
             elif run.image == "large" and not run.pod.initialized:
                 fetching = self.now - run.started < 600

@@ -290,6 +290,17 @@ spec:
                       type: string
                     maxItems: 256
                     type: array
+                  compileCache:
+                    properties:
+                      claimName:
+                        description: A PersistentVolumeClaim that every worker's node can mount (ReadWriteMany).
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - claimName
+                    type: object
+                    description: Keeps compiled kernels on a volume, for later workers.
                 type: object
                 description: The inference engine.
               gpu:
@@ -1175,6 +1186,35 @@ spec:
                     startupSeconds:
                       type: integer
                       description: How long replicas have taken to become ready.
+                    startup:
+                      properties:
+                        pod:
+                          description: The replica's pod whose engine started last.
+                          type: string
+                        creationTime:
+                          description: When the replica was made.
+                          type: string
+                        schedulingSeconds:
+                          description: Until it had a node.
+                          type: integer
+                        imageSeconds:
+                          description: Pulling images and mounting volumes.
+                          type: integer
+                        weightsSeconds:
+                          description: Init containers, such as the download.
+                          type: integer
+                        engineSeconds:
+                          description: From the engine's start until it was ready. This includes reading the weights.
+                          type: integer
+                      required:
+                      - pod
+                      - creationTime
+                      - schedulingSeconds
+                      - imageSeconds
+                      - weightsSeconds
+                      - engineSeconds
+                      type: object
+                      description: Where the newest replica's start went.
                     utilizationSource:
                       type: string
                       description: 'Where the autoscaler''s GPU utilization comes from: `DCGM` or `EngineBusyTime`.'
@@ -1219,6 +1259,23 @@ spec:
                     format: date-time
                     type: string
                     description: When this try began.
+                  imagePull:
+                    properties:
+                      startTime:
+                        description: When it began.
+                        type: string
+                      endTime:
+                        type: string
+                        description: When the rollout went on.
+                      skippedNodes:
+                        description: Up to eight nodes that had not finished by then.
+                        items:
+                          type: string
+                        type: array
+                    required:
+                    - startTime
+                    type: object
+                    description: The pull of its new images, ahead of the first pod.
                   baseline:
                     additionalProperties:
                       additionalProperties:

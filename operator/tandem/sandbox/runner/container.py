@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import signal
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -76,7 +77,7 @@ class Container:
         return {
             "name": self.spec["name"],
             "image": self.spec.get("image", ""),
-            "imageID": "",
+            "imageID": f"sha256:{hashlib.sha256(self.spec.get('image', '').encode()).hexdigest()}" * self.has_run,
             "ready": self.ready,
             "started": self.started.is_set(),
             "restartCount": self._restarts,
@@ -146,6 +147,9 @@ class Container:
 
     async def _run_once(self) -> None:
         pod = self._pod
+        if pulling := pod.programs.pull_seconds(pod.body["spec"]["nodeName"], self.spec.get("image", "")):
+            pod.changed()
+            await self._pause(pulling)
         pod.programs.check(self.spec, pod.body["spec"])
         self._variables = await environment.resolve(pod.kube, pod.body, pod.ip, self.spec)
         if self._stopping.is_set():

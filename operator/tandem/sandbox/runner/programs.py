@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -11,6 +12,7 @@ import tandem
 from tandem.api.base import Json
 
 _ENGINE_MODULE = re.compile(r"dynamo\.(vllm|sglang|trtllm)")
+_SLOW_IMAGE = re.compile(r"pull-(\d+)s")
 _ENGINE_IMAGE = re.compile(r"vllm|sglang|tensorrt|trtllm")
 
 
@@ -66,6 +68,8 @@ class Programs:
     tokenizer: Path
     engines: Mapping[str, Image]
     cache: Path
+    pulled: dict[tuple[str, str], float] = field(default_factory=dict)
+    """When each node has each slow image."""
 
     @classmethod
     def of(cls, dynamo: str, tokenizer: str, cache: str, engines: Mapping[str, Json]) -> "Programs":
@@ -81,6 +85,13 @@ class Programs:
         if any(re.fullmatch(r"tandem(\.\w+)+", word) for word in command_of(container)):
             return Image(Path(sys.executable))
         return self.engines.get(_engine(container) or "", Image(self.dynamo))
+
+    def pull_seconds(self, node: str, image: str) -> float:
+        """How much longer the node needs for an image with `pull-<seconds>s` in its name. It pulls each once."""
+        if not (slow := _SLOW_IMAGE.search(image)):
+            return 0
+        now = time.monotonic()
+        return max(0, self.pulled.setdefault((node, image), now + int(slow[1])) - now)
 
     def check(self, container: Json, pod_spec: Json) -> None:
         image = container.get("image", "")
