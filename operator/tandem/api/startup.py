@@ -14,6 +14,8 @@ class CompileCache(Written):
 class ImagePull(Stored):
     start_time: str
     """When it began."""
+    answered: bool = False
+    """Some node has begun to pull."""
     end_time: str | None = None
     """When the rollout went on."""
     skipped_nodes: list[str] = Field(default_factory=list)

@@ -71,4 +71,4 @@ def build_job(owner: Metadata, revision: Revision, node: str, roles: list[str]) 
     }
     template = {"metadata": {"labels": common.labels(owner, keys.PULL, revision.name)}, "spec": pod}
     job = common.child(owner, "batch/v1", "Job", job_name(owner, revision.name, node), keys.PULL, revision.name)
-    return job | {"spec": {"backoffLimit": 0, "template": template}}
+    return job | {"spec": {"template": template}}

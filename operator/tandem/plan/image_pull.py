@@ -11,7 +11,7 @@ from tandem.api.status import Failure, RolloutStatus
 from tandem.api.units import epoch, seconds, timestamp
 from tandem.manifests import image_pull as jobs
 from tandem.plan import rollout_status
-from tandem.plan.observed import Job, Pod
+from tandem.plan.observed import Pod
 from tandem.plan.pod_times import Pull
 from tandem.plan.revision_state import eligible_nodes
 from tandem.plan.snapshot import Snapshot
@@ -54,15 +54,10 @@ def _nodes(snapshot: Snapshot, update: str) -> dict[str, list[str]]:
 def _reports(snapshot: Snapshot, update: str, nodes: Mapping[str, list[str]]) -> dict[str, Pull]:
     """From the nodes that have pulled, or are still at it."""
     found = {}
-    for pod in snapshot.all(Pod, keys.PULL):
+    for pod in sorted(snapshot.all(Pod, keys.PULL), key=lambda pod: bool(pod.pull and pod.pull.done)):
         if pod.revision == update and pod.node in nodes and pod.pull and (pod.pull.done or not pod.finished):
             found[pod.node] = pod.pull
     return found
-
-
-def _gave_up(snapshot: Snapshot, update: str, node: str) -> bool:
-    job = snapshot.named(Job, jobs.job_name(snapshot.owner, update, node))
-    return job is not None and job.failed_at is not None
 
 
 def _due(snapshot: Snapshot, record: RolloutStatus, stable: str | None) -> bool:
@@ -79,21 +74,20 @@ def step(snapshot: Snapshot, record: RolloutStatus, stable: str | None) -> tuple
     if not (_due(snapshot, record, stable) and (nodes := _nodes(snapshot, update))):
         return record, PullStep()
     pull = record.image_pull or ImagePull(start_time=timestamp(snapshot.now))
-    record, age = record.model_copy(update={"image_pull": pull}), snapshot.now - epoch(pull.start_time)
     reports = _reports(snapshot, update, nodes)
+    pull = pull.model_copy(update={"answered": pull.answered or bool(reports)})
+    record, age = record.model_copy(update={"image_pull": pull}), snapshot.now - epoch(pull.start_time)
     done = {node for node, report in reports.items() if report.done}
     progress = f"{len(done)} of {len(nodes)} nodes have pulled the images of revision {update}"
     error = next((f"node {node}: {one.error}" for node, one in sorted(reports.items()) if one.error), "")
     deadline = snapshot.spec.rollout.progress_deadline
     late = age >= seconds(deadline)
 
-    def awaited(node: str) -> bool:
-        if node in reports:
-            return not (done and (late or age >= STRAGGLING))
-        return not (late or age >= SILENCE or _gave_up(snapshot, update, node))
-
     left = sorted(nodes.keys() - done)
-    if not (error or any(map(awaited, left))):
+    awaited = not late and any(age < (STRAGGLING if node in reports else SILENCE) for node in left)
+    # Also after a pod that could not pull is deleted. Only where no such pod can run at all is no proof asked for.
+    unproven = pull.answered and not done
+    if not (error or awaited or unproven):
         ended = {"end_time": timestamp(snapshot.now), "skipped_nodes": left[:8]}
         return record.model_copy(update={"image_pull": pull.model_copy(update=ended)}), PullStep()
     cause = f"{error.rstrip('. ')}. No old replica was freed. {_REMEDY}" if error else ""

@@ -61,7 +61,7 @@ def test_a_pair_that_is_superseded_under_its_probe_never_gets_a_request():
     seen = watch(cluster)
     cluster.edit(engine={"image": "v2"})
     skipped = cluster.requested
-    cluster.reconcile()
+    cluster.until(lambda: cluster.asked(skipped))
     while skipped not in cluster.whole():
         cluster.tick()
     cluster.edit(engine={"image": "v3"})

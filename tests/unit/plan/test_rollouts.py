@@ -116,6 +116,7 @@ def test_a_bad_revision_is_rolled_back_and_not_retried(image, reason, said):
     cluster.run(600)
     assert cluster.asked(good)["decode"] == 3 and not cluster.asked(cluster.requested)
     cluster.annotate(keys.RETRY_ANNOTATION, "1")
+    cluster.reconcile()  # It has the image pulled.
     cluster.reconcile()
     assert cluster.asked(cluster.requested) and not cluster.holds("Stalled")
 
@@ -240,6 +241,7 @@ def test_a_failed_multi_node_revision_can_be_retried():
     cluster.stalled()
     cluster.run(60)
     cluster.annotate(keys.RETRY_ANNOTATION, "1")
+    cluster.reconcile()  # It has the image pulled.
     cluster.reconcile()
     assert cluster.asked(cluster.requested) and not cluster.holds("Stalled")
 

@@ -44,6 +44,8 @@ def main() -> None:
         print(f"weights are not streamed: {error}", file=sys.stderr, flush=True)
     else:
         os.environ.setdefault("RUNAI_STREAMER_MEMORY_LIMIT", str(size))
+        # Through the page cache, or each GPU's process would fetch the whole checkpoint from the volume again.
+        os.environ.setdefault("RUNAI_STREAMER_FS_STRATEGY", "sync_buffered")
         command += ["--load-format", "runai_streamer"]
     os.execvp(command[0], command)
 
