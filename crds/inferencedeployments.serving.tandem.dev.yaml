@@ -1264,6 +1264,9 @@ spec:
                       startTime:
                         description: When it began.
                         type: string
+                      answered:
+                        description: Some node has begun to pull.
+                        type: boolean
                       endTime:
                         type: string
                         description: When the rollout went on.

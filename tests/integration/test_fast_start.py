@@ -35,13 +35,17 @@ def test_an_image_is_pulled_before_a_replica_is_freed_and_gets_kernels_of_its_ow
     (first,) = workers(ns)
     wait_until(lambda: "compile cache: saved 1 files" in ns.logs(first), "the kernel to be saved")
     ns.delete("pod", first["metadata"]["name"], grace=0)
-    (second,) = wait_until(lambda: [pod for pod in ns.pods("chat", "decode", ready=True) if uids([pod]) != uids([first])])
+    (second,) = wait_until(
+        lambda: [pod for pod in ns.pods("chat", "decode", ready=True) if uids([pod]) != uids([first])]
+    )
     assert "kernel compiled" in ns.logs(first) and "kernel reused" in ns.logs(second)
 
     edit(ns, engine={"image": "missing"})
     ns.wait_for("chat", "Stalled", reason="ImagePullFailed")
     node = second["spec"]["nodeName"]
-    assert re.match(f"node {node}: image missing cannot be pulled: .*not found", ns.condition("chat", "Stalled")["message"])
+    assert re.match(
+        f"node {node}: image missing cannot be pulled: .*not found", ns.condition("chat", "Stalled")["message"]
+    )
     (puller,) = ns.pods("chat", keys.PULL)
     assert puller["spec"]["nodeName"] == node and "nvidia.com/gpu" not in str(puller["spec"]["containers"])
     assert uids(ns.pods("chat", "decode", ready=True)) == uids(workers(ns)) == uids([second])

@@ -3,6 +3,7 @@
 from tandem.api.base import Json
 from tandem.api.keys import DECODE, PREFILL
 from tandem.api.site import IMAGE_USER, Site
+from tandem.api.spec import Spec
 from tandem.engines.base import Report, Worker
 from tandem.engines.checks import main_container
 from tandem.manifests import common, scripts
@@ -37,7 +38,7 @@ def apply(worker: Worker, site: Site, template: Json, report: Report) -> None:
     if _streams(worker, main.get("args", [])):
         main["command"] = scripts.command("stream_weights", *main.get("command", ()))
     if cache := worker.spec.engine.compile_cache:
-        _keep_kernels(worker.spec.engine.name, cache.claim_name, site, template["spec"], main, report)
+        _keep_kernels(worker.spec, cache.claim_name, site, template["spec"], main, report)
 
 
 def _streams(worker: Worker, arguments: list[str]) -> bool:
@@ -51,7 +52,7 @@ def _streams(worker: Worker, arguments: list[str]) -> bool:
     return bool(spec.engine.name == "vllm" and on_volume and whole_model and not chosen)
 
 
-def _keep_kernels(engine: str, claim: str, site: Site, pod: Json, main: Json, report: Report) -> None:
+def _keep_kernels(spec: Spec, claim: str, site: Site, pod: Json, main: Json, report: Report) -> None:
     volumes = pod.setdefault("volumes", [])
     claims = {one["name"]: source for one in volumes if (source := one.get("persistentVolumeClaim"))}
     # A pod that names a claim twice never starts.
@@ -66,13 +67,15 @@ def _keep_kernels(engine: str, claim: str, site: Site, pod: Json, main: Json, re
     main["volumeMounts"] = [*main.get("volumeMounts", ()), *mounts]
 
     have = {item["name"] for item in main.setdefault("env", [])}
-    folders = _COMPILERS | _ENGINES.get(engine, {})
+    folders = _COMPILERS | _ENGINES.get(spec.engine.name, {})
     main["env"] += [common.env(name, f"{_OWN_FOLDER}/live/{to}") for name, to in folders.items() if name not in have]
     entries = f"{_SHARED_FOLDER}/compile-cache"
     main["command"] = scripts.command("compile_cache", entries, _OWN_FOLDER, *main.get("command", ()))
 
     # A new claim belongs to root. But fsGroup would also change the group of the files on the user's own claims.
     theirs = any(not (name.startswith("tandem-") or source.get("readOnly")) for name, source in claims.items())
+    download = spec.model.cache.pod_template.get("spec") or {} if spec.model.cache else {}
+    theirs = theirs or "securityContext" in download
     context = pod.get("securityContext") or {}
     if "fsGroup" not in context and not (theirs or site.assigned_user_ids):
         pod["securityContext"] = {"fsGroup": IMAGE_USER, "fsGroupChangePolicy": "OnRootMismatch"} | context

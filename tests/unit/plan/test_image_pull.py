@@ -98,7 +98,7 @@ def test_a_pool_that_moves_to_other_nodes_has_one_of_them_try_the_image():
     cluster = serving()
     cluster.add_node(8, zone="b")
     cluster.edit(engine={"image": "missing"}, workers={"podTemplate": {"spec": {"nodeSelector": {"zone": "b"}}}})
-    assert cluster.stalled().reason == "ImagePullFailed" and pulling_on(cluster) == ["node-1"]
+    assert cluster.stalled().reason == "ImagePullFailed" and pulling_on(cluster) == [cluster.nodes[-1].name]
 
 
 def test_the_pod_pulls_every_image_as_the_workers_would_and_takes_nothing_else():

@@ -37,7 +37,9 @@ print("warm" if (own / "live/kernel").exists() else "cold")
 
 
 def claims(revision):
-    return [one["persistentVolumeClaim"]["claimName"] for one in pod(revision)["volumes"] if "persistentVolumeClaim" in one]
+    return [
+        one["persistentVolumeClaim"]["claimName"] for one in pod(revision)["volumes"] if "persistentVolumeClaim" in one
+    ]
 
 
 @pytest.mark.parametrize("engine", REAL_ENGINES)
@@ -63,7 +65,8 @@ def test_the_weights_claim_may_hold_the_kernels_too():
 def test_the_claim_is_made_writable_unless_that_would_touch_other_files():
     assert pod(frozen(engine=CACHE))["securityContext"]["fsGroup"] == 1000
     theirs = {"podTemplate": {"spec": {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "d"}}]}}}
-    for changes in ({"workers": theirs}, {"site": Site(assigned_user_ids=True)}):
+    grouped = {"cache": {"claimName": "w", "podTemplate": {"spec": {"securityContext": {"fsGroup": 7}}}}}
+    for changes in ({"workers": theirs}, {"model": grouped}, {"site": Site(assigned_user_ids=True)}):
         assert "securityContext" not in pod(frozen(engine=CACHE, **changes))
 
 

@@ -28,7 +28,7 @@ SHARDS |= {"1.safetensors": 1, "2.safetensors": 3 << 30}
         ({"model": CACHED, "engine": {"extraArgs": ["--model-loader-extra-config.num_threads", "4"]}}, False),
         ({"model": CACHED | {"quantization": "fp8"}}, False),
         ({"model": CACHED | {"speculative": {"method": "ngram"}}}, False),
-        ({"model": CACHED, "decode": {"parallelism": {"tensor": 8, "pipeline": 2}}}, False),
+        ({"model": CACHED, "gpu": {"perNode": 1}}, False),
     ],
 )
 def test_it_is_for_whole_models_on_a_volume_and_the_users_own_choice_wins(changes, streams):
