@@ -39,6 +39,7 @@ def test_an_image_is_pulled_before_a_replica_is_freed_and_gets_kernels_of_its_ow
         lambda: [pod for pod in ns.pods("chat", "decode", ready=True) if uids([pod]) != uids([first])]
     )
     assert "kernel compiled" in ns.logs(first) and "kernel reused" in ns.logs(second)
+    assert "kernel compiled" not in ns.logs(second)
 
     edit(ns, engine={"image": "missing"})
     ns.wait_for("chat", "Stalled", reason="ImagePullFailed")
