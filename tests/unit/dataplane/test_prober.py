@@ -43,7 +43,7 @@ class Scene:
     async def verdict(self):
         cluster = self.cluster
         cluster.edit(engine={"image": "v2"})
-        cluster.reconcile()
+        cluster.until(lambda: cluster.asked(cluster.requested))
         while cluster.requested not in cluster.whole():
             cluster.tick()
         self.routes.add(cluster.requested)
@@ -181,6 +181,7 @@ async def test_a_worker_that_crashes_under_the_probe_fails_it_and_one_that_is_ev
 
     async def under_probe():
         asked.clear()
+        cluster.until(lambda: cluster.asked(cluster.requested))
         while cluster.requested not in cluster.whole():
             cluster.tick()
         await follow()
