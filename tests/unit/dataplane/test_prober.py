@@ -181,7 +181,6 @@ async def test_a_worker_that_crashes_under_the_probe_fails_it_and_one_that_is_ev
 
     async def under_probe():
         asked.clear()
-        cluster.until(lambda: cluster.asked(cluster.requested))
         while cluster.requested not in cluster.whole():
             cluster.tick()
         await follow()
@@ -190,7 +189,7 @@ async def test_a_worker_that_crashes_under_the_probe_fails_it_and_one_that_is_ev
 
     scene.answer = never
     cluster.edit(engine={"image": "v2"})
-    cluster.reconcile()
+    cluster.until(lambda: cluster.asked(cluster.requested))
     scene.routes.add(cluster.requested)
     cluster.delete_pod(await under_probe())
     assert (await follow()).stalled is None
