@@ -71,6 +71,18 @@ spec:
                     - name
                     type: object
                     description: The hub token, for gated or private models.
+                  credentialsSecretRef:
+                    properties:
+                      name:
+                        description: A Secret in this namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: 'For buckets. Its keys, such as `AWS_ACCESS_KEY_ID`, become the pods'' variables. Default:
+                      the pod''s identity.'
                   configMapRef:
                     properties:
                       name:

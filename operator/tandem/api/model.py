@@ -20,6 +20,11 @@ class SecretKey(Written):
     """The key that holds the token."""
 
 
+class SecretRef(Written):
+    name: ObjectName
+    """A Secret in this namespace."""
+
+
 class ConfigMapRef(Written):
     name: ObjectName
     """A ConfigMap in this namespace with the key `config.json`, or Mistral's `params.json`."""
@@ -117,6 +122,8 @@ class Model(Written):
     """The `model` that clients ask for. Default: `name`."""
     token_secret_ref: SecretKey | None = None
     """The hub token, for gated or private models."""
+    credentials_secret_ref: SecretRef | None = None
+    """For buckets. Its keys, such as `AWS_ACCESS_KEY_ID`, become the pods' variables. Default: the pod's identity."""
     config_map_ref: ConfigMapRef | None = None
     """The model's `config.json`, for checking layouts where the operator cannot read it from the hub."""
     source: Source = Source()

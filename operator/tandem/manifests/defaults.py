@@ -21,6 +21,7 @@ _NODE_PATIENCE = dict(zip(DEAD_NODE_TAINTS, (10, 40), strict=True))
 def apply(worker: Worker, pod: Json, report: Report) -> None:
     leave_dead_nodes(pod["spec"])
     give_scratch_space(pod["spec"])
+    weights.give_credentials(worker.spec, main_container(pod))
     if pod["spec"].get("hostNetwork"):
         _share_the_node(worker, pod["spec"], report)
     if worker.spec.engine.name != "mocker":

@@ -60,6 +60,12 @@ def hardened() -> Json:
     }
 
 
+def give_credentials(spec: Spec, container: Json) -> None:
+    """For buckets. The kubelet reads them, and the operator does not. A template's `envFrom` would replace them."""
+    if secret := spec.model.credentials_secret_ref:
+        container["envFrom"] = [*container.get("envFrom", ()), {"secretRef": {"name": secret.name}}]
+
+
 def _hub_env(spec: Spec, site: Site) -> list[Json]:
     env = [common.env("HF_ENDPOINT", _public(site.hub_endpoint))] if site.hub_endpoint != PUBLIC_HUB else []
     if token := spec.model.token_secret_ref:

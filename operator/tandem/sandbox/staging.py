@@ -25,7 +25,7 @@ MAX_PODS = 64
 
 # These name things that only the user's own cluster has, or would keep the demo from serving.
 _CLUSTER_FIELDS = (
-    *("model.cache", "model.source", "model.tokenSecretRef", "model.configMapRef"),
+    *("model.cache", "model.source", "model.tokenSecretRef", "model.credentialsSecretRef", "model.configMapRef"),
     *("model.speculative.draftModel.source", "engine.image", "router.image", "router.gateway"),
     *("workers.serviceAccountName", "scheduling", "suspend", "paused"),
     "rollout.canary.fidelity.promptsConfigMapRef",
