@@ -44,6 +44,17 @@ BROKEN_RULES = [
     ("rollout: {progressDeadline: 0h0m}", "rollout.progressDeadline"),
     (f"model: {{name: a, cache: {{claimName: c}}, source: {CLAIM}}}", "model.cache"),
     ("model: {name: /weights, cache: {claimName: c}}", "model.cache"),
+    ("model: {name: a, cache: {claimName: c}, source: {image: {reference: w}}}", "model.cache"),
+    (f"model: {{name: 's3://b/m', source: {CLAIM}}}", "model.source"),
+    ("model: {name: 'gs://b/m', revision: v2}", "model.revision"),
+    *(
+        (f"model: {{name: a, {prefix}source: {{image: {{reference: w{wrong}}}{suffix}}}", f"model.{at}source.{field}")
+        for prefix, suffix, at in (
+            ("", "", ""),
+            ("speculative: {method: draft, draftModel: {name: b, ", "}}", "speculative.draftModel."),
+        )
+        for wrong, field in ((", subPath: ..}", "image.subPath"), ("}, persistentVolumeClaim: {claimName: w}", "image"))
+    ),
     ("model: {name: a, speculative: {method: eagle3}}", "model.speculative.draftModel"),
     ("model: {name: a, speculative: {method: ngram, draftModel: {name: b}}}", "model.speculative.draftModel"),
     *(
@@ -115,6 +126,8 @@ VALID = [
     "model: {name: /models/my model, servedName: ''}",
     "model: {name: a, servedName: 通义/qwen:1, revision: refs/pr/1}",
     "model: {name: a, source: {}, cache: {claimName: c}}",
+    f"model: {{name: 's3://b/team/qwen-3.5/', revision: {'a' * 40}, cache: {{claimName: c}}}}",
+    "model: {name: 'gs://b', credentialsSecretRef: {name: s}}",
     "model: {name: a, source: {persistentVolumeClaim: {claimName: w, subPath: a..b/..c}}}",
     "model: {name: a, speculative: {method: draft, tokens: 32, draftModel: {name: b}}}",
     *(f"model: {{name: a, speculative: {{method: {method}}}}}" for method in ("mtp", "ngram")),

@@ -119,6 +119,7 @@ def test_doctor_passes_with_warnings_and_fails_with_no_operator(ns, sandbox):
 
     said = wait_until(healthy, "a leader and the exporters")
     assert [line for line in ("ok CRDs", "ok Operator", "2 with 8 h200", "warn RDMA") if line not in said] == []
+    assert "needs the feature gate ImageVolume" in said
     code, said = tandem(sandbox.kubeconfig, "doctor", "--operator-namespace", ns.name)
     assert code == 1
     assert re.search(r"fail Operator none is running.*\n Remedy: install the chart", said)
@@ -129,7 +130,7 @@ def test_a_user_with_few_permissions_gets_what_can_be_seen(plain_ns, kubeconfig)
     token = plain_ns.kubectl("create", "token", "default").stdout.strip()
     limited = kubeconfig(user={"token": token}, context={"namespace": plain_ns.name})
     code, said = tandem(limited, "doctor")
-    assert (code, re.findall(r"^(ok|skip) ", said, re.M)) == (0, ["ok"] * 2 + ["skip"] * 4)
+    assert (code, re.findall(r"^(ok|skip) ", said, re.M)) == (0, ["ok"] * 2 + ["skip"] * 5)
     code, said = tandem(limited, "status", "chat")
     assert (code, 'cannot get resource "inferencedeployments"' in said) == (1, True)
 

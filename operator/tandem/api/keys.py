@@ -43,6 +43,7 @@ PLACEHOLDER = "placeholder"
 ACTIVATOR = "activator"
 DOWNLOAD = "download"
 LINK_TEST = "link-test"
+BUCKET_CHECK = "bucket-check"
 
 CONTAINER = "main"
 HTTP_PORT = 8000

@@ -1,5 +1,6 @@
 """`spec.model`: which weights, where they come from, and how they are served."""
 
+import re
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -10,6 +11,13 @@ from tandem.api.fields import FreeForm, ObjectName, Word
 _HUB_PART = r"[A-Za-z0-9_][-A-Za-z0-9_.]*"
 _SEPARATORS = r",\x00-\x20\x7f-\xa0"  # not \s, which Go and pydantic read differently
 ModelName = Annotated[str, Field(max_length=512, pattern=rf"^(/[^\x00-\x1f]+|{_HUB_PART}(/{_HUB_PART})?)$")]
+BUCKETS = ("s3://", "gs://")
+_BUCKET = r"(s3|gs)://[A-Za-z0-9][-A-Za-z0-9_.]*(/[-A-Za-z0-9_.=@+]*[-A-Za-z0-9_=@+])*/?"
+ModelOrBucket = Annotated[
+    str, Field(max_length=512, pattern=rf"^(/[^\x00-\x1f]+|{_HUB_PART}(/{_HUB_PART})?|{_BUCKET})$")
+]
+_IN_BUCKET = "self.name.matches('^(s3|gs)://')"
+_HAS_SOURCE = "has(self.source) && (has(self.source.persistentVolumeClaim) || has(self.source.image))"
 GitRevision = Annotated[str, Field(max_length=255, pattern=r"^[A-Za-z0-9_][-A-Za-z0-9_./+]*$")]
 
 
@@ -46,9 +54,33 @@ class Claim(Written):
     )
 
 
+class ImageSource(Written):
+    reference: Annotated[str, Field(max_length=512, pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.:/@]*$")]
+    """Such as `registry.example.com/qwen@sha256:...`. It is pulled with the pod's `imagePullSecrets`."""
+    sub_path: Annotated[str, Field(max_length=512)] = ""
+    """The folder inside the image that holds `config.json`."""
+
+    rules = Claim.rules
+
+
 class Source(Written):
     persistent_volume_claim: Claim | None = None
     """A volume that already holds the weights."""
+    image: ImageSource | None = None
+    """An OCI image that holds them, mounted as an image volume."""
+
+    rules = (
+        Rule(
+            "!(has(self.persistentVolumeClaim) && has(self.image))",
+            lambda s: not (s.persistent_volume_claim and s.image),
+            "set persistentVolumeClaim or image, not both",
+            "image",
+        ),
+    )
+
+    @property
+    def given(self) -> bool:
+        return bool(self.persistent_volume_claim or self.image)
 
 
 class Cache(Written):
@@ -114,8 +146,8 @@ class Yarn(Written):
 
 
 class Model(Written):
-    name: ModelName
-    """Hub id such as `Qwen/Qwen3-32B`, or an absolute path inside the pod."""
+    name: ModelOrBucket
+    """Hub id such as `Qwen/Qwen3-32B`, a folder at `s3://` or `gs://`, or an absolute path inside the pod."""
     revision: GitRevision = "main"
     """Branch, tag or commit. Resolved to a commit once, the same for every pool."""
     served_name: Annotated[str, Field(max_length=255, pattern=rf"^([^-{_SEPARATORS}][^{_SEPARATORS}]*)?$")] = ""
@@ -151,18 +183,34 @@ class Model(Written):
 
     rules = (
         Rule(
-            "!(has(self.cache) && has(self.source) && has(self.source.persistentVolumeClaim))",
-            lambda m: not (m.cache and m.source.persistent_volume_claim),
+            f"!(has(self.cache) && {_HAS_SOURCE})",
+            lambda m: not (m.cache and m.source.given),
             "set source (the weights are there) or cache (download them), not both",
             "cache",
         ),
         Rule(
             "!(has(self.cache) && self.name.startsWith('/'))",
             lambda m: not (m.cache and m.name.startswith("/")),
-            "cache downloads from the hub, so name must be a hub id and not a path",
+            "cache downloads the weights, so name must be a hub id or a bucket and not a path",
             "cache",
         ),
+        Rule(
+            f"!({_IN_BUCKET} && {_HAS_SOURCE})",
+            lambda m: not (m.in_bucket and m.source.given),
+            "name is a bucket, so the weights come from there; remove source, or give another name",
+            "source",
+        ),
+        Rule(
+            f"!({_IN_BUCKET} && has(self.revision)) || self.revision.matches('^(main|[0-9a-f]{{40}})$')",
+            lambda m: not m.in_bucket or bool(re.fullmatch("main|[0-9a-f]{40}", m.revision)),
+            "a bucket has no branches; remove it, or give the fingerprint from status.resolved.modelCommit",
+            "revision",
+        ),
     )
+
+    @property
+    def in_bucket(self) -> bool:
+        return self.name.startswith(BUCKETS)
 
     @property
     def served(self) -> str:

@@ -83,7 +83,7 @@ class PoolStatus(Stored):
 
 class ResolvedStatus(Stored):
     model_commit: str | None = None
-    """The commit that every pool loads."""
+    """The commit that every pool loads, or the fingerprint of a bucket's files."""
     draft_commit: str | None = None
     """The draft model's commit."""
     engine_image: str | None = None

@@ -12,7 +12,7 @@ from tandem.api.crd import definitions
 from tandem.api.devices import DeviceClass, Slice, with_devices
 from tandem.api.fields import SUBDOMAIN
 from tandem.api.site import Node, Site
-from tandem.cli import doctor_checks, doctor_link, kube, target
+from tandem.cli import doctor_checks, doctor_images, doctor_link, kube, target
 from tandem.cli.doctor_checks import Finding
 from tandem.cli.errors import InputError
 from tandem.cli.terminal import plain, show, table
@@ -35,7 +35,7 @@ _COLOURS = {"ok": "green", "warn": "yellow", "skip": "dim", "fail": "bold red"}
 )
 @kube.options
 def command(name: str | None, link: bool, namespace: str | None, kubeconfig: str | None, context: str | None) -> None:
-    """Check the CRDs, the operator, GPU nodes, RDMA and DCGM. It only reads.
+    """Check the CRDs, the operator, GPU nodes, RDMA, DCGM and image volumes. It only reads.
 
     Exits 1 only for what stops Tandem from working.
 
@@ -87,6 +87,10 @@ def _examine(cluster: kube.Kube, chosen: str | None) -> Iterator[Finding]:
         cluster, selector, settings.get("--dcgm-namespace") or doctor_checks.DCGM_NAMESPACE, everywhere=True
     )
     yield doctor_checks.dcgm(nodes, exporters, settings)
+    metrics = None
+    with contextlib.suppress(kube.Forbidden, kube.Unreachable):
+        metrics = cluster.raw("/metrics")
+    yield doctor_images.examine(metrics, nodes)
 
 
 def _nodes(cluster: kube.Kube) -> list[Json] | None:

@@ -15,7 +15,13 @@ _SUBDOMAIN = "lower-case letters, digits, '-' and '.', with a letter or digit at
 _WORD = "one word of letters, digits, '-', '_' and '.'"
 # By the end of a field's path; the first match wins.
 _FORMS = (
-    (r"[mM]odel\.name", "a hub id such as Qwen/Qwen3-32B, or an absolute path inside the pod"),
+    (r"Model\.name", "a hub id such as Qwen/Qwen3-32B, or an absolute path inside the pod"),
+    (
+        r"model\.name",
+        "a hub id such as Qwen/Qwen3-32B, an absolute path inside the pod, or a folder such as s3://bucket/qwen or"
+        " gs://bucket/qwen, of letters, digits and -_.=@+",
+    ),
+    (r"image\.reference", "an image reference such as registry.example.com/qwen:1"),
     (r"metadata\.namespace", "lower-case letters, digits and '-', with a letter or digit at each end"),
     (r"servedName", "free of spaces and commas, and must not begin with '-'"),
     (r"revision", "a branch, tag or commit, such as main"),

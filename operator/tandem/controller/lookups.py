@@ -14,7 +14,8 @@ from tandem.api.site import Site
 from tandem.controller.cluster import ApiError, Cluster
 from tandem.controller.fidelity import read_prompts
 from tandem.hub import Hub, HubError
-from tandem.manifests import devices, router, weights, workloads
+from tandem.manifests import devices, image_volumes, router, weights, workloads
+from tandem.plan.bucket_check import Contents
 from tandem.plan.children import missing_gang
 from tandem.revision import freeze
 from tandem.revision.freeze import Lookups
@@ -37,7 +38,9 @@ class RevisionResolver:
     async def aclose(self) -> None:
         await self._hub.aclose()
 
-    async def freeze(self, deployment: InferenceDeployment, previous: Revision | None) -> Revision:
+    async def freeze(
+        self, deployment: InferenceDeployment, previous: Revision | None, bucket: Contents | None = None
+    ) -> Revision:
         """Raises Refusal, before any pod exists, if the spec cannot work."""
         spec, warnings = deployment.spec, list[str]()
         token = await self._token(deployment)
@@ -53,7 +56,11 @@ class RevisionResolver:
                 if weights.from_hub(model) and commits[kind] is None:
                     commits[kind] = await self._commit(model, _PATHS[kind], token, warnings)
         checkpoint = Checkpoint()
-        if spec.engine.name != "mocker" and config is None and not spec.model.name.startswith("/"):
+        if bucket:
+            commits[weights.MODEL], checkpoint = bucket.fingerprint, Checkpoint(bucket.files)
+            if (config := config or bucket.config) is None:
+                warnings.append("spec.model.name: its config.json is too long to pass on; set spec.model.configMapRef")
+        elif spec.engine.name != "mocker" and config is None and not spec.model.name.startswith("/"):
             config = await self._config(spec.model, commits[weights.MODEL], token, warnings)
             # Weights on a volume need not be the hub's.
             if config and weights.from_hub(spec.model) and (commit := commits[weights.MODEL]):
@@ -141,6 +148,15 @@ class RevisionResolver:
         # Workers that no router can reach would only hold GPUs.
         routers = router.build_deployment(owner, spec, self._site, revision.resolved.router_image, 0)
         await self._dry_run(routers, ["spec.router.podTemplate"] if spec.router.pod_template else [])
+        if trial := image_volumes.trial(spec, routers):
+            try:
+                await self._cluster.dry_run(trial)
+            except ApiError as error:
+                if error.status not in (400, 403, 422):
+                    raise
+                # Without the feature, the server drops the volume's source, and then misses it.
+                if "volumes[" in error.message:
+                    raise image_volumes.unsupported(spec) from None
         for child in devices.build_all(owner, [revision]):
             if not self._cluster.serves(child["apiVersion"], child["kind"]):
                 raise devices.missing(child)

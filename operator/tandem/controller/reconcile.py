@@ -27,7 +27,7 @@ from tandem.controller.workqueue import Result
 from tandem.dataplane import http
 from tandem.dataplane.dcgm import GpuSource
 from tandem.manifests import records
-from tandem.plan import children, events, racks, requeue
+from tandem.plan import bucket_check, children, events, racks, requeue
 from tandem.plan.observed import StoredRevision, summarise
 from tandem.plan.reconcile_plan import ReconcilePlan, plan
 from tandem.plan.snapshot import Snapshot
@@ -167,11 +167,14 @@ class Reconciler:
         return snapshot
 
     async def _freeze(self, key: Key, snapshot: Snapshot, state: _DeploymentState) -> Snapshot:
+        bucket = bucket_check.step(snapshot)
+        if bucket.pending or bucket.refusal:
+            return replace(snapshot, refusal=bucket.refusal)
         inputs = (snapshot.requested, snapshot.owner.generation, snapshot.nodes)
         if state.refused and state.refused.inputs == inputs and snapshot.now < state.refused.until:
             return replace(snapshot, refusal=state.refused.refusal)
         try:
-            revision = await self._resolver.freeze(snapshot.deployment, snapshot.previous_revision)
+            revision = await self._resolver.freeze(snapshot.deployment, snapshot.previous_revision, bucket.contents)
         except Refusal as refusal:
             state.refused = _CachedRefusal(inputs, self._clock() + requeue.REFUSED / 2, refusal)
             return replace(snapshot, refusal=refusal)

@@ -2,11 +2,12 @@
 
 import re
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 from urllib.parse import urlsplit
 
 from tandem.api import keys
 from tandem.api.base import Json
-from tandem.api.model import DraftModel, Model
+from tandem.api.model import BUCKETS, Cache, DraftModel, Model
 from tandem.api.resource import InferenceDeployment, Metadata
 from tandem.api.revision import Revision
 from tandem.api.site import IMAGE_USER, PUBLIC_HUB, Site
@@ -34,6 +35,8 @@ class Weights:
     env: list[Json] = field(default_factory=list)
     downloader: Json | None = None
     """The container that fetches from the hub: the cache Job's, or else each worker's init container."""
+    streamer: list[str] = field(default_factory=list)
+    """For a model that is streamed from a bucket: what goes between `python3` and its arguments."""
 
 
 def models(spec: Spec) -> dict[str, Model | DraftModel]:
@@ -42,7 +45,18 @@ def models(spec: Spec) -> dict[str, Model | DraftModel]:
 
 
 def from_hub(model: Model | DraftModel) -> bool:
-    return not model.name.startswith("/") and model.source.persistent_volume_claim is None
+    return not model.name.startswith(("/", *BUCKETS)) and not model.source.given
+
+
+def cache_volume(cache: Cache) -> tuple[Json, Json]:
+    """The volume and its mount."""
+    volume = {"name": _HUB_VOLUME, "persistentVolumeClaim": {"claimName": cache.claim_name}}
+    return volume, {"name": _HUB_VOLUME, "mountPath": _HUB_FOLDER}
+
+
+def writing(context: Json, site: Site) -> Json:
+    """A pod's security context, made able to write to a new claim."""
+    return context if "fsGroup" in context or site.assigned_user_ids else _WRITABLE | context
 
 
 def on_node_disk(spec: Spec, pod: Json) -> bool:
@@ -93,6 +107,11 @@ def locate(spec: Spec, site: Site, image: str, commits: dict[str, str | None], u
             inside = {"subPath": snapshot[1] if snapshot else claim.sub_path} if claim.sub_path else {}
             weights.mounts.append({"name": volume["name"], "mountPath": path, "readOnly": True, **inside})
             path += f"/{snapshot[2]}" if snapshot else ""
+        elif packed := model.source.image:
+            path = path if path.startswith("/") else f"/models/{which}"
+            weights.volumes.append({"name": f"tandem-{which}", "image": {"reference": packed.reference}})
+            weights.mounts.append({"name": f"tandem-{which}", "mountPath": path, "readOnly": True})
+            path = str(PurePosixPath(path, packed.sub_path))  # Not a mount's subPath, which older runtimes ignore.
         # The mocker fetches its own tokenizer, but cannot be given a proxy or a CA for that alone.
         elif from_hub(model) and (not tokenizer_only or site.hub_proxy or site.hub_ca):
             path = f"{_HUB_FOLDER}/{model.name.replace('/', '--')}/{commits[which] or unpinned[which]}"
@@ -149,7 +168,7 @@ def build_job_template(
         "metadata": {"labels": common.labels(deployment.metadata, keys.DOWNLOAD, revision)},
         "spec": {
             **{key: worker[key] for key in ("serviceAccountName", "imagePullSecrets") if key in worker},
-            "securityContext": context if "fsGroup" in context or site.assigned_user_ids else _WRITABLE | context,
+            "securityContext": writing(context, site),
             "restartPolicy": "Never",
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,

@@ -46,7 +46,7 @@ def build_pod_template(
     if worker.fabric and worker.fabric.has_nics:
         context["capabilities"]["add"] = ["IPC_LOCK"]
     python = scripts.command("loop_guard", worker.loop_limit) if worker.loop_limit else ["python3"]
-    command = [*python, "-m", engine.module]
+    command = [python[0], *weights.streamer, *python[1:], "-m", engine.module]
     if ranks and ranks.mpi_program:
         shape = (placement.nodes, placement.gpus_per_pod)
         command = scripts.command("mpi", RENDEZVOUS_PORT, *shape, ranks.mpi_program, *command)

@@ -23,7 +23,7 @@ from tandem.manifests import (
     weights,
     workloads,
 )
-from tandem.plan import admission, closing, multinode
+from tandem.plan import admission, bucket_check, closing, multinode
 from tandem.plan.admission import Visibility
 from tandem.plan.decisions import Decisions
 from tandem.plan.diagnosis import is_stuck
@@ -171,7 +171,10 @@ def desired_children(snapshot: Snapshot, decisions: Decisions) -> DesiredChildre
     wanted = DesiredChildren()
     if (requested := snapshot.stored_revisions.get(snapshot.requested)) and not requested.readable:
         wanted.refusals.append(_unreadable(requested))
+    wanted.objects += bucket_check.step(snapshot).children
     if update is None:
+        # Whatever else is there has lost its revision, and may still be serving.
+        wanted.keep.update(child.name for child in snapshot.children if child.role != keys.BUCKET_CHECK)
         return wanted
     found = wanted.objects
     found += _history(snapshot)

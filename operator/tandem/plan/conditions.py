@@ -10,6 +10,7 @@ class Reason(StrEnum):
     ACCEPTED = "Accepted"
     AWAITING_PROMOTION = "AwaitingPromotion"
     CANARY = "Canary"
+    CHECKING_BUCKET = "CheckingBucket"
     DOWNLOADING = "Downloading"
     IDLE = "Idle"
     INVALID_SPEC = "InvalidSpec"

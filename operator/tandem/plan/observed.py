@@ -14,6 +14,7 @@ from tandem.api import keys
 from tandem.api.base import Json
 from tandem.api.revision import Revision
 from tandem.api.units import epoch
+from tandem.manifests import image_volumes
 from tandem.plan.exits import describe_exit
 
 CRASH_LOOP_RESTARTS = 3
@@ -78,7 +79,7 @@ class Pod(Child):
     last_exit: str = ""
     diagnosis: Diagnosis | None = None
     report: str = ""
-    """What a link test's pod found."""
+    """What the pod of a link test or a bucket check found."""
 
     def diagnosis_at(self, now: float) -> Diagnosis | None:
         return self.diagnosis if self.diagnosis and now < self.diagnosis.until else None
@@ -86,6 +87,7 @@ class Pod(Child):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Job(Child):
+    created: float = 0.0
     succeeded: bool = False
     failed_at: float | None = None
     failure: str = ""
@@ -183,6 +185,21 @@ def _gated(pod: Json) -> Diagnosis | None:
     return Diagnosis("SchedulingGated", f"it is held by the scheduling gate {', '.join(gates)}") if gates else None
 
 
+def _image_volume(pod: Json, containers: list[Json]) -> Diagnosis | None:
+    """The kubelet reports a volume's trouble as that of the container which mounts it."""
+    references = [volume["image"].get("reference", "") for volume in pod.get("volumes") or () if "image" in volume]
+    for container in containers if references else ():
+        waiting = container.get("state", {}).get("waiting", {})
+        if waiting.get("reason") in _PULL_FAILURES:
+            named = [each for each in references if f'"{each}"' in waiting.get("message", "")]
+            suspects = " or ".join(named or [str(container.get("image")), *references])
+            return Diagnosis("ImagePullFailed", f"image {suspects} cannot be pulled")
+        if waiting.get("reason") == "CreateContainerError":
+            hint = f"To mount {references[0]}, its node needs {image_volumes.RUNTIMES}"
+            return Diagnosis("CreateContainerError", f"{waiting.get('message', '').rstrip('. ')}. {hint}")
+    return None
+
+
 def _diagnose(containers: list[Json], scheduling: Json, since: float) -> Diagnosis | None:
     # The condition keeps this reason from the last gate's removal until the scheduler's first try.
     if scheduling.get("status") == "False" and scheduling.get("reason") != "SchedulingGated":
@@ -228,8 +245,10 @@ def _pod(body: Json, common: Json) -> Pod:
         restarts=sum(container.get("restartCount", 0) for container in status.get("containerStatuses", ())),
         finished=status.get("phase") in ("Succeeded", "Failed"),
         last_exit=next(filter(None, map(_last_exit, containers)), status.get("message", "")),
-        diagnosis=_gated(body.get("spec", {})) or _diagnose(containers, conditions.get("PodScheduled", {}), since),
-        report=_report(containers) if common["role"] == keys.LINK_TEST else "",
+        diagnosis=_gated(body.get("spec", {}))
+        or _image_volume(body.get("spec", {}), containers)
+        or _diagnose(containers, conditions.get("PodScheduled", {}), since),
+        report=_report(containers) if common["role"] in (keys.LINK_TEST, keys.BUCKET_CHECK) else "",
     )
 
 
@@ -254,6 +273,7 @@ def _job(body: Json, common: Json) -> Job:
     failed = true.get("Failed", {})
     return Job(
         **common,
+        created=_time(body["metadata"].get("creationTimestamp")),
         succeeded="Complete" in true,
         failed_at=_time(failed.get("lastTransitionTime")) if failed else None,
         failure=failed.get("message", ""),

@@ -62,6 +62,7 @@ class ReconcilePlan:
 
     def requeue_after(self, rejected: Sequence[Refusal] = ()) -> float:
         refused = bool(self.snapshot.refusal or self.children.refusals or rejected)
+        refused = refused or self.snapshot.needs_revision  # It waits for the check of a bucket.
         return requeue.requeue_after(self.snapshot, self.decisions, refused=refused)
 
 

@@ -11,7 +11,7 @@ from tandem.api.spec import Spec
 from tandem.api.status import Condition, Failure, ResolvedStatus, Status
 from tandem.api.units import timestamp
 from tandem.manifests import names, network, services
-from tandem.plan import hold, link_test, racks, slo
+from tandem.plan import bucket_check, hold, link_test, racks, slo
 from tandem.plan.conditions import Cause, ConditionState, Reason
 from tandem.plan.decisions import Decisions
 from tandem.plan.diagnosis import (
@@ -73,6 +73,8 @@ def _wake_hangs(snapshot: Snapshot, decisions: Decisions) -> bool:
 def _pending(snapshot: Snapshot, decisions: Decisions, stamp: str) -> Cause | None:
     """What keeps the spec from being rolled out and routable."""
     goal, record = decisions.goal, decisions.rollout
+    if checking := bucket_check.step(snapshot).pending:
+        return checking
     if goal is None or (snapshot.spec.paused and (goal != snapshot.requested or record)):
         return Cause(Reason.PENDING, "the spec has not been rolled out")
     if snapshot.spec.paused and snapshot.service_target is None:

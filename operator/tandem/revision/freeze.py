@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tandem.api import keys, limits
 from tandem.api.base import Json
+from tandem.api.model import BUCKETS
 from tandem.api.problems import Refusal
 from tandem.api.resource import InferenceDeployment
 from tandem.api.revision import Fabric, Placement, Resolved, Revision
@@ -16,7 +17,7 @@ from tandem.api.spec import Spec
 from tandem.engines import batch, checks, experts, flags, parsers, transport
 from tandem.engines.base import Report, Worker
 from tandem.engines.registry import ENGINES
-from tandem.manifests import weights, workers
+from tandem.manifests import buckets, image_volumes, weights, workers
 from tandem.manifests.weights import DRAFT, MODEL
 from tandem.revision import identity
 from tandem.revision.identity import revision_name
@@ -76,6 +77,11 @@ def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previo
     commits = _commits(deployment, lookups, previous, report)
     image = spec.engine.image or _default_image(spec, site, fabric, earlier if "engineImage" in kept else None, report)
     located = weights.locate(spec, site, image, commits, {which: f"unpinned-{inputs[which]}" for which in commits})
+    download = None
+    if spec.model.in_bucket:
+        buckets.locate(spec, located, commits[MODEL], f"unpinned-{inputs[MODEL]}")
+        download = buckets.build_copy_template(deployment, site, name, located, commits[MODEL], image)
+    image_volumes.advise(spec, report)
     # Only a refresh changes the router image's inputs.
     lines, carried = {}, earlier.all_to_all if earlier and "routerImage" in kept else None
     for role, placement in pools.items():
@@ -101,7 +107,8 @@ def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previo
         ),
         inputs=inputs | ({"slo": slo} if (slo := identity.slo_digest(spec)) else {}),
         templates=templates,
-        download=weights.build_job_template(deployment, site, name, located, templates[keys.DECODE]["spec"]),
+        download=download
+        or weights.build_job_template(deployment, site, name, located, templates[keys.DECODE]["spec"]),
         service_account=spec.workers.service_account_name,
         gang=spec.scheduling.gang,
         queue_name=spec.scheduling.queue_name,
@@ -191,7 +198,7 @@ def _commits(
     found = {MODEL: model or lookups.model_commit, DRAFT: draft or lookups.draft_commit}
     commits: dict[str, str | None] = {}
     for which, one in weights.models(deployment.spec).items():
-        commits[which] = found[which] if weights.from_hub(one) else None
+        commits[which] = found[which] if weights.from_hub(one) or one.name.startswith(BUCKETS) else None
         # Offline nothing was asked of the hub: the operator will resolve it.
         asked = lookups.nodes is not None and deployment.spec.engine.name != "mocker"
         if asked and weights.from_hub(one) and not commits[which]:

@@ -27,6 +27,9 @@ def stage_on_cpu(written: Json) -> tuple[Staged, list[HubModel]]:
     """The staged spec, and what the sandbox's hub must serve for it. Raises Refusal, or SandboxError."""
     require_linux()
     model, memory = Spec.model_validate(written).model, _free_memory()
+    if model.in_bucket:
+        message = "the demo cannot reach your bucket; name the model's hub id or a local folder, or use --engine mocker"
+        raise Refusal([Problem("spec.model.name", message)])
     if known := catalog.lookup(model.name):
         stage(written, known, memory)  # A model that is far too large needs no word from the hub, nor a token.
     try:
@@ -36,8 +39,8 @@ def stage_on_cpu(written: Json) -> tuple[Staged, list[HubModel]]:
         files = found.files if found else [file.name for file in folder.iterdir()]
         tokenizer = models.read_json(folder / models.TOKENIZER_CONFIG) if models.TOKENIZER_CONFIG in files else {}
     except (SandboxError, ToolchainError) as error:
-        note = " The demo has none of your claims, so it looks for the model by its name."
-        note = note if model.source.persistent_volume_claim else ""
+        note = " The demo has none of your claims or images, so it looks for the model by its name."
+        note = note if model.source.given else ""
         raise Refusal([Problem("spec.model.name", f"{error}{note}")]) from None
     staged = stage(written, from_config(config), memory)
     if problems := [*cpu_limits.of_files(config, files, tokenizer)]:

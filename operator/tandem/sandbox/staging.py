@@ -108,6 +108,9 @@ def _fit(written: Json, engine: str) -> tuple[Json, list[str]]:
     for part in ("workers", "router", *ROLES):
         if _trim_template(body.get(part) or {}, keep_env=real and same_engine):
             left_out.append(f"spec.{part}.podTemplate.spec")
+    if (model := Spec.model_validate(body).model).in_bucket:
+        # The demo has none of your credentials, and the mocker needs no weights.
+        body["model"] |= {"name": "/models/model", "servedName": model.served, "revision": "main"}
     body["engine"] = (body.get("engine") or {}) | {"name": engine}
     if real:
         body["kvTransfer"] = (body.get("kvTransfer") or {}) | {"transport": "TCP"}

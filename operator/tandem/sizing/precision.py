@@ -45,7 +45,7 @@ def named(word: str) -> Format | None:
 
 def hinted(model_name: str) -> Format | None:
     """The format that a checkpoint's name claims."""
-    return named(model_name.rsplit("/", 1)[-1])
+    return named(model_name.rstrip("/").rsplit("/", 1)[-1])
 
 
 def read(config: Config, layers: int) -> Precision | None:

@@ -1,6 +1,8 @@
 """Pods on clusters that assign user ids, harden pods, or have only IPv6 or the host's network."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -93,3 +95,16 @@ def test_a_snapshot_of_the_hubs_cache_is_mounted_with_its_blobs(tail):
     revision = frozen(model={"source": {"persistentVolumeClaim": claim}})
     assert main(revision)["volumeMounts"][-1]["subPath"] == "hub/models--Qwen--Qwen3-32B"
     assert flag(revision, "--model") == f"/models/model/snapshots/abc{tail}".rstrip("/")
+
+
+def test_a_snapshots_links_lead_to_their_blobs_inside_the_pod(tmp_path):
+    repository = tmp_path / "claim/hub/models--Qwen--Qwen3-32B"
+    (snapshot := repository / "snapshots/abc").mkdir(parents=True)
+    (repository / "blobs").mkdir()
+    (repository / "blobs/123").write_text("{}")
+    (snapshot / "config.json").symlink_to("../../blobs/123")
+    claim = {"claimName": "models", "subPath": str(snapshot.relative_to(tmp_path / "claim"))}
+    revision = frozen(model={"source": {"persistentVolumeClaim": claim}})
+    mount, root = main(revision)["volumeMounts"][-1], f"{tmp_path}/pod"
+    shutil.copytree(tmp_path / "claim" / mount["subPath"], root + mount["mountPath"], symlinks=True)
+    assert Path(root + flag(revision, "--model"), "config.json").read_text() == "{}"

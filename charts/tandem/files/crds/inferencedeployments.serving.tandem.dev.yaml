@@ -41,9 +41,10 @@ spec:
               model:
                 properties:
                   name:
-                    description: Hub id such as `Qwen/Qwen3-32B`, or an absolute path inside the pod.
+                    description: Hub id such as `Qwen/Qwen3-32B`, a folder at `s3://` or `gs://`, or an absolute path inside
+                      the pod.
                     maxLength: 512
-                    pattern: ^(/[^\x00-\x1f]+|[A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*)?)$
+                    pattern: ^(/[^\x00-\x1f]+|[A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*)?|(s3|gs)://[A-Za-z0-9][-A-Za-z0-9_.]*(/[-A-Za-z0-9_.=@+]*[-A-Za-z0-9_=@+])*/?)$
                     type: string
                   revision:
                     description: 'Branch, tag or commit. Resolved to a commit once, the same for every pool. Default: `main`.'
@@ -116,8 +117,31 @@ spec:
                         - rule: '!has(self.subPath) || !(self.subPath.startsWith(''/'') || ''..'' in self.subPath.split(''/''))'
                           message: must be a relative path without '..'
                           fieldPath: .subPath
+                      image:
+                        properties:
+                          reference:
+                            description: Such as `registry.example.com/qwen@sha256:...`. It is pulled with the pod's `imagePullSecrets`.
+                            maxLength: 512
+                            pattern: ^[A-Za-z0-9][-A-Za-z0-9_.:/@]*$
+                            type: string
+                          subPath:
+                            description: The folder inside the image that holds `config.json`.
+                            maxLength: 512
+                            type: string
+                        required:
+                        - reference
+                        type: object
+                        description: An OCI image that holds them, mounted as an image volume.
+                        x-kubernetes-validations:
+                        - rule: '!has(self.subPath) || !(self.subPath.startsWith(''/'') || ''..'' in self.subPath.split(''/''))'
+                          message: must be a relative path without '..'
+                          fieldPath: .subPath
                     type: object
                     description: 'Weights that are already there: nothing is downloaded.'
+                    x-kubernetes-validations:
+                    - rule: '!(has(self.persistentVolumeClaim) && has(self.image))'
+                      message: set persistentVolumeClaim or image, not both
+                      fieldPath: .image
                   cache:
                     properties:
                       claimName:
@@ -237,8 +261,32 @@ spec:
                                 - rule: '!has(self.subPath) || !(self.subPath.startsWith(''/'') || ''..'' in self.subPath.split(''/''))'
                                   message: must be a relative path without '..'
                                   fieldPath: .subPath
+                              image:
+                                properties:
+                                  reference:
+                                    description: Such as `registry.example.com/qwen@sha256:...`. It is pulled with the pod's
+                                      `imagePullSecrets`.
+                                    maxLength: 512
+                                    pattern: ^[A-Za-z0-9][-A-Za-z0-9_.:/@]*$
+                                    type: string
+                                  subPath:
+                                    description: The folder inside the image that holds `config.json`.
+                                    maxLength: 512
+                                    type: string
+                                required:
+                                - reference
+                                type: object
+                                description: An OCI image that holds them, mounted as an image volume.
+                                x-kubernetes-validations:
+                                - rule: '!has(self.subPath) || !(self.subPath.startsWith(''/'') || ''..'' in self.subPath.split(''/''))'
+                                  message: must be a relative path without '..'
+                                  fieldPath: .subPath
                             type: object
                             description: Weights that are already there.
+                            x-kubernetes-validations:
+                            - rule: '!(has(self.persistentVolumeClaim) && has(self.image))'
+                              message: set persistentVolumeClaim or image, not both
+                              fieldPath: .image
                         required:
                         - name
                         type: object
@@ -274,12 +322,19 @@ spec:
                 type: object
                 description: The model to serve.
                 x-kubernetes-validations:
-                - rule: '!(has(self.cache) && has(self.source) && has(self.source.persistentVolumeClaim))'
+                - rule: '!(has(self.cache) && has(self.source) && (has(self.source.persistentVolumeClaim) || has(self.source.image)))'
                   message: set source (the weights are there) or cache (download them), not both
                   fieldPath: .cache
                 - rule: '!(has(self.cache) && self.name.startsWith(''/''))'
-                  message: cache downloads from the hub, so name must be a hub id and not a path
+                  message: cache downloads the weights, so name must be a hub id or a bucket and not a path
                   fieldPath: .cache
+                - rule: '!(self.name.matches(''^(s3|gs)://'') && has(self.source) && (has(self.source.persistentVolumeClaim)
+                    || has(self.source.image)))'
+                  message: name is a bucket, so the weights come from there; remove source, or give another name
+                  fieldPath: .source
+                - rule: '!(self.name.matches(''^(s3|gs)://'') && has(self.revision)) || self.revision.matches(''^(main|[0-9a-f]{40})$'')'
+                  message: a bucket has no branches; remove it, or give the fingerprint from status.resolved.modelCommit
+                  fieldPath: .revision
               engine:
                 properties:
                   name:
@@ -1103,7 +1158,7 @@ spec:
                 properties:
                   modelCommit:
                     type: string
-                    description: The commit that every pool loads.
+                    description: The commit that every pool loads, or the fingerprint of a bucket's files.
                   draftCommit:
                     type: string
                     description: The draft model's commit.
