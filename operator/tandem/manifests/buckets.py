@@ -24,8 +24,10 @@ _STREAMING_ENGINES = ("vllm", "sglang")
 _STREAMING_FORMATS = ("auto", "runai_streamer", "runai_streamer_sharded")
 _SCRATCH = {"name": "tandem-bucket", "mountPath": "/models/bucket"}
 _LOG = "/dev/termination-log"
-_REACHES_THE_STORE = ("imagePullSecrets", "securityContext", "nodeSelector", "tolerations")
-_REACHES_THE_STORE += ("dnsConfig", "dnsPolicy", "hostAliases")
+_REACHES_THE_STORE = (
+    *("imagePullSecrets", "securityContext", "nodeSelector", "tolerations"),
+    *("dnsConfig", "dnsPolicy", "hostAliases"),
+)
 _SETTINGS_VOLUMES = {"secret", "configMap", "projected", "downwardAPI", "csi"}
 
 
@@ -36,8 +38,9 @@ def check_engine(spec: Spec) -> None:
     if spec.engine.name not in _STREAMING_ENGINES:
         message = f"{spec.engine.name} cannot stream from a bucket; name a claim here, and a Job copies the model to it"
         raise Refusal([Problem("spec.model.cache", message)])
-    for part, holder in {"engine": spec.engine, **spec.pools}.items():
-        written = flags.read(ENGINES[spec.engine.name], holder.extra_args).get("--load-format", "auto")
+    extra = {"engine": spec.engine.extra_args} | {role: pool.extra_args for role, pool in spec.pools.items()}
+    for part, arguments in extra.items():
+        written = flags.read(ENGINES[spec.engine.name], arguments).get("--load-format", "auto")
         if written not in _STREAMING_FORMATS:
             message = f"--load-format {written} cannot read a bucket; remove it, or set spec.model.cache"
             raise Refusal([Problem(f"spec.{part}.extraArgs", message)])

@@ -70,8 +70,8 @@ def step(snapshot: Snapshot) -> Check:
         try:
             return Check((*account, job), contents=read(report))
         except ValueError:
-            refusal = Refusal([Problem("", f"Job {name} left a report that cannot be read. Delete the Job")], FAILED)
-            return Check((*account, job), refusal=refusal)
+            problem = Problem("", f"Job {name} left a report that cannot be read. Delete the Job")
+            return Check((*account, job), refusal=Refusal([problem], FAILED))
     seen, live = snapshot.named(Job, name), [pod for pod in pods if not pod.finished]
     trouble = diagnose_pods(live, (), snapshot.now)
     pending = Cause(Reason.CHECKING_BUCKET, with_cause(f"Job {name} looks at {snapshot.spec.model.name}", trouble))

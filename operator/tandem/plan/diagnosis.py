@@ -104,5 +104,7 @@ def diagnose_claims(snapshot: Snapshot) -> Failure | None:
 def diagnose_download(snapshot: Snapshot, job: Job) -> Failure:
     pods = sorted(snapshot.all(Pod, keys.DOWNLOAD), key=lambda pod: -pod.created)
     said = next((pod.last_exit for pod in pods if pod.revision == job.revision and pod.last_exit), job.failure)
-    remedy = "Check model.name, model.revision, the token or credentials, and the claim's free space; it is tried again every 5 minutes"
+    remedy = (
+        "Check model.name, model.revision, credentials and the claim's free space; it is tried again every 5 minutes"
+    )
     return Failure(reason="DownloadFailed", message=f"Job {job.name}: {said.rstrip('. ')}. {remedy}")

@@ -132,6 +132,10 @@ def test_a_config_saved_on_windows_is_read(encoding):
     assert bucket_check.read(bucket.report(COMMIT, '{"a": 1}\r\n'.encode(encoding), {})).config == {"a": 1}
 
 
+def test_a_config_may_hold_infinity_as_those_of_mamba_models_do():
+    assert bucket_check.read(bucket.report(COMMIT, b'{"limit": Infinity}', {})).config == {"limit": float("inf")}
+
+
 def test_pickled_weights_can_be_cached_but_not_streamed():
     bucket.check_weights(["config.json", "pytorch_model.bin"], streamed=False)
     with pytest.raises(bucket.BucketError, match="only safetensors"):
