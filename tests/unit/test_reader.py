@@ -224,11 +224,10 @@ def test_an_alias_is_a_copy():
 @pytest.mark.parametrize(
     ("path", "said"),
     [
-        ("model.source.image", "unknown field; the fields here are persistentVolumeClaim"),
-        ("model.source.images", "unknown field; the fields here are persistentVolumeClaim"),
+        ("model.source.images", "did you mean image"),
         ("model.source.type", "unknown field; the fields here are persistentVolumeClaim"),
         ("router.service.image", "it belongs at spec.router.image"),
-        ("model.image", "it belongs at spec.engine.image"),
+        ("model.image", "it belongs at spec.model.source.image"),
         ("decode.autoscaling.ttft", "it belongs at spec.slo.ttft"),
         ("model.source.gpu", "it belongs at spec.gpu"),
     ],
