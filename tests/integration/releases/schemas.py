@@ -15,7 +15,9 @@ _PROSE = ("description", "title", "$schema", "definitions")
 _UNDERSTOOD = {*_UPPER, *_LOWER, *_PERMITS, *_NESTED, *_PROSE, _RULES, "enum", "required", "pattern"}
 _LOOSER = {
     "!(self.method in (has(self.draftModel) ? ['ngram', 'suffix'] : "
-    "['eagle', 'eagle3', 'dflash', 'medusa', 'pard', 'uno', 'draft']))"
+    "['eagle', 'eagle3', 'dflash', 'medusa', 'pard', 'uno', 'draft']))",
+    # It concerns only names that the released pattern refuses.
+    "!(self.name.matches('^(s3|gs)://') && has(self.revision)) || self.revision.matches('^(main|[0-9a-f]{40})$')",
 }
 """Rules that replace a released one. test_api.py sends the API server all that the released one accepted."""
 _SEARCH = settings(
