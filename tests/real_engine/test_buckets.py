@@ -119,9 +119,9 @@ def test_a_cached_model_needs_its_bucket_only_once(sandbox, store, folder):
 
 FILES = {"config.json": b'{"hidden_size": 8}', "tokenizer.json": b"{}", "model.safetensors": b"weights"}
 ENGINE = """
-import asyncio, pathlib, sys, time
+import asyncio, os, pathlib, sys, time
 from dynamo.llm import register_model
-print("loading", flush=True)
+print("loading through", os.environ["RUNAI_STREAMER_MEMORY_LIMIT"], flush=True)
 while not pathlib.Path(sys.argv[1]).exists():
     time.sleep(0.05)
 asyncio.run(register_model())
@@ -193,7 +193,7 @@ def test_a_copy_holds_only_the_bytes_that_were_checked(script, store, tmp_path):
 )
 def test_a_worker_is_registered_only_if_nothing_changed_while_it_loaded(script, store, tmp_path, overwritten, said):
     worker = script("serve", put(store, "loading"), "", "-c", ENGINE, tmp_path / "loaded")
-    worker.wait_for(lambda: "loading" in worker.logs())
+    worker.wait_for(lambda: f"loading through {4 << 30}" in worker.logs())
     if overwritten:
         put(store, "loading", {"model.safetensors": b"changed"})
     (tmp_path / "loaded").touch()

@@ -136,6 +136,11 @@ def test_a_config_may_hold_infinity_as_those_of_mamba_models_do():
     assert bucket_check.read(bucket.report(COMMIT, b'{"limit": Infinity}', {})).config == {"limit": float("inf")}
 
 
+@pytest.mark.parametrize(("largest", "buffer"), [(10**6, 4 << 30), (5 * 10**9, 5 * 10**9), (10**11, 40 * 10**9)])
+def test_the_streamers_buffer_holds_a_file_and_no_more(largest, buffer):
+    assert bucket.buffer_bytes({"config.json": (9, "", ""), "model.safetensors": (largest, "", "")}) == buffer
+
+
 def test_pickled_weights_can_be_cached_but_not_streamed():
     bucket.check_weights(["config.json", "pytorch_model.bin"], streamed=False)
     with pytest.raises(bucket.BucketError, match="only safetensors"):

@@ -239,6 +239,11 @@ def fail(address: str, error: Exception, log: str = "") -> NoReturn:
     os._exit(2 if lasts else 1)
 
 
+def buffer_bytes(files: Files) -> int:
+    """The streamer would take 40 GB for each GPU, where the pod asks for 8Gi. No tensor is larger than its file."""
+    return min(40 * 10**9, max(4 << 30, *(size for size, _, _ in files.values())))
+
+
 def guard(address: str, model: Model) -> None:
     """Keeps a worker from the routers unless the files stayed the same for as long as it loaded them."""
     dynamo: Any = import_module("dynamo.llm")
@@ -281,6 +286,7 @@ def main() -> None:
     except Exception as error:
         fail(address, error, "" if action == "serve" else rest[0])
     if action == "serve":
+        os.environ.setdefault("RUNAI_STREAMER_MEMORY_LIMIT", str(buffer_bytes(model.files)))
         guard(address, model)
         run(*rest)
 
