@@ -120,10 +120,10 @@ class Cluster:
             if error.status != 404:
                 raise
 
-    async def dry_run(self, obj: Json) -> None:
-        """Raises ApiError if the server would refuse to apply the object."""
+    async def dry_run(self, obj: Json) -> Json:
+        """The object as the server would store it. Raises ApiError if the server would refuse to apply it."""
         path = Kind.of(obj).path(obj["metadata"]["namespace"], obj["metadata"]["name"])
-        await self._api.request("PATCH", path, obj, params={**APPLY_PARAMS, "dryRun": "All"}, content_type=APPLY)
+        return await self._api.request("PATCH", path, obj, params={**APPLY_PARAMS, "dryRun": "All"}, content_type=APPLY)
 
     def _living(self, key: Key) -> Json | None:
         body = self._cache.deployments.items.get(key)

@@ -148,15 +148,8 @@ class RevisionResolver:
         # Workers that no router can reach would only hold GPUs.
         routers = router.build_deployment(owner, spec, self._site, revision.resolved.router_image, 0)
         await self._dry_run(routers, ["spec.router.podTemplate"] if spec.router.pod_template else [])
-        if trial := image_volumes.trial(spec, routers):
-            try:
-                await self._cluster.dry_run(trial)
-            except ApiError as error:
-                if error.status not in (400, 403, 422):
-                    raise
-                # Without the feature, the server drops the volume's source, and then misses it.
-                if "volumes[" in error.message:
-                    raise image_volumes.unsupported(spec) from None
+        if (trial := image_volumes.trial(spec, routers)) and not await self._keeps_image_volumes(trial):
+            raise image_volumes.unsupported(spec)
         for child in devices.build_all(owner, [revision]):
             if not self._cluster.serves(child["apiVersion"], child["kind"]):
                 raise devices.missing(child)
@@ -171,6 +164,18 @@ class RevisionResolver:
             await self._dry_run(workload, [f"{path}.podTemplate" for path, template in given.items() if template])
         if revision.download and spec.model.cache and spec.model.cache.pod_template:
             await self._dry_run(weights.build_job(owner, revision), ["spec.model.cache.podTemplate"])
+
+    async def _keeps_image_volumes(self, trial: Json) -> bool:
+        """With the feature gate off, the server drops them without a word, and workers would find no weights."""
+        try:
+            stored = await self._cluster.dry_run(trial)
+        except ApiError as error:
+            if "volumes[" in error.message:  # It is too old to know the field.
+                return False
+            if error.status not in (400, 403, 422):
+                raise
+            return True  # A policy refuses the bare trial, which tells nothing.
+        return any("image" in volume for volume in stored["spec"]["template"]["spec"].get("volumes", ()))
 
     async def _dry_run(self, workload: Json, sources: Sequence[str]) -> None:
         if not sources:
