@@ -44,6 +44,7 @@ ACTIVATOR = "activator"
 DOWNLOAD = "download"
 LINK_TEST = "link-test"
 PULL = "pull"
+BUCKET_CHECK = "bucket-check"
 
 CONTAINER = "main"
 HTTP_PORT = 8000

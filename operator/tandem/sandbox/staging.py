@@ -25,7 +25,7 @@ MAX_PODS = 64
 
 # These name things that only the user's own cluster has, or would keep the demo from serving.
 _CLUSTER_FIELDS = (
-    *("model.cache", "model.source", "model.tokenSecretRef", "model.configMapRef"),
+    *("model.cache", "model.source", "model.tokenSecretRef", "model.credentialsSecretRef", "model.configMapRef"),
     *("model.speculative.draftModel.source", "engine.image", "router.image", "router.gateway"),
     *("workers.serviceAccountName", "scheduling", "suspend", "paused"),
     "rollout.canary.fidelity.promptsConfigMapRef",
@@ -109,6 +109,9 @@ def _fit(written: Json, engine: str) -> tuple[Json, list[str]]:
     for part in ("workers", "router", *ROLES):
         if _trim_template(body.get(part) or {}, keep_env=real and same_engine):
             left_out.append(f"spec.{part}.podTemplate.spec")
+    if (model := Spec.model_validate(body).model).in_bucket:
+        # The demo has none of your credentials, and the mocker needs no weights.
+        body["model"] |= {"name": "/models/model", "servedName": model.served, "revision": "main"}
     body["engine"] = (body.get("engine") or {}) | {"name": engine}
     if real:
         body["kvTransfer"] = (body.get("kvTransfer") or {}) | {"transport": "TCP"}
