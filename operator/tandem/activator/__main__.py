@@ -18,6 +18,7 @@ _SECONDS = click.FloatRange(min=0)
 
 @click.command()
 @click.option("--served-name", required=True, help="The model that clients ask for.")
+@click.option("--adapter", "adapters", multiple=True, help="Another name that clients may ask for.")
 @click.option("--discovery-service", required=True, help="The Service whose EndpointSlices list the routers.")
 @click.option("--namespace", envvar="POD_NAMESPACE", show_envvar=True, required=True, help="That Service's namespace.")
 @click.option(
@@ -26,7 +27,13 @@ _SECONDS = click.FloatRange(min=0)
 @click.option("--max-wait", type=_SECONDS, required=True, help="Seconds to hold a request.")
 @click.option("--drain-timeout", type=_SECONDS, required=True, help="Seconds to finish requests after SIGTERM.")
 def main(
-    served_name: str, discovery_service: str, namespace: str, host: str, max_wait: float, drain_timeout: float
+    served_name: str,
+    discovery_service: str,
+    namespace: str,
+    host: str,
+    max_wait: float,
+    drain_timeout: float,
+    adapters: tuple[str, ...],
 ) -> None:
     """Holds requests for a sleeping deployment until it has woken."""
 
@@ -37,7 +44,7 @@ def main(
         async with aclosing(await routers.connect()) as api, aclosing(client()) as http:
             found = routers.Routers(http, served_name, partial(routers.addresses, api, namespace, discovery_service))
             await server.serve(
-                host, served_name, http, RequestBuffer(Limits(wait=max_wait)), found, stop, drain_timeout
+                host, served_name, http, RequestBuffer(Limits(wait=max_wait)), found, stop, drain_timeout, adapters
             )
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")

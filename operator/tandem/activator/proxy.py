@@ -3,6 +3,7 @@
 import asyncio
 import io
 import random
+from collections.abc import Sequence
 
 import aiohttp
 import orjson
@@ -40,7 +41,10 @@ def error(status: int, code: str, message: str) -> web.Response:
 
 
 class Proxy:
-    def __init__(self, http: Http, served_name: str, buffer: RequestBuffer, routers: Routers) -> None:
+    def __init__(
+        self, http: Http, served_name: str, buffer: RequestBuffer, routers: Routers, adapters: Sequence[str] = ()
+    ) -> None:
+        self._adapters = adapters
         self._http = http
         self._served_name = served_name
         self._buffer = buffer
@@ -80,7 +84,12 @@ class Proxy:
             parsed = None
         if not isinstance(parsed, dict):
             return error(400, "invalid_json", "The request's body must be a JSON object.")
-        if parsed.get("model") not in (self._served_name, None, ""):  # A router may be given a default model.
+        if parsed.get("model") not in (
+            self._served_name,
+            *self._adapters,
+            None,
+            "",
+        ):  # A router may be given a default model.
             return error(404, "model_not_found", f"No such model. This endpoint serves {self._served_name}.")
         return None
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -37,7 +38,7 @@ async def _one_request_per_connection(request: web.Request, handler: Handler) ->
     return response
 
 
-def _public(proxy: Proxy, served_name: str, buffer: RequestBuffer) -> web.Application:
+def _public(proxy: Proxy, served_name: str, buffer: RequestBuffer, adapters: Sequence[str]) -> web.Application:
     card = {"id": served_name, "object": "model", "created": int(time.time()), "owned_by": "tandem"}
 
     async def health(_: web.Request) -> web.Response:
@@ -49,14 +50,14 @@ def _public(proxy: Proxy, served_name: str, buffer: RequestBuffer) -> web.Applic
         return web.Response(text=f"# HELP {name} {about}\n# TYPE {name} gauge\n{name} {buffer.demand()}\n")
 
     async def models(_: web.Request) -> web.Response:
-        return web.json_response({"object": "list", "data": [card]})
+        return web.json_response({"object": "list", "data": [card | {"id": name} for name in (served_name, *adapters)]})
 
     async def model(request: web.Request) -> web.Response:
-        if request.match_info["name"] == served_name:
-            return web.json_response(card)
-        if request.match_info["name"] == f"{served_name}/ready":
+        if (name := request.match_info["name"]) in (served_name, *adapters):
+            return web.json_response(card | {"id": name})
+        if (name := name.removesuffix("/ready")) in (served_name, *adapters):
             # A load balancer that checks this must go on sending requests, or nothing would wake the model.
-            return web.json_response({"model": served_name, "ready": True, "namespaces": {}})
+            return web.json_response({"model": name, "ready": True, "namespaces": {}})
         return error(404, "model_not_found", f"No such model. This endpoint serves {served_name}.")
 
     app = web.Application(middlewares=[_one_request_per_connection])
@@ -76,11 +77,18 @@ def _admin(buffer: RequestBuffer) -> web.Application:
 
 
 async def serve(
-    host: str, served_name: str, http: Http, buffer: RequestBuffer, routers: Routers, stop: asyncio.Event, drain: float
+    host: str,
+    served_name: str,
+    http: Http,
+    buffer: RequestBuffer,
+    routers: Routers,
+    stop: asyncio.Event,
+    drain: float,
+    adapters: Sequence[str] = (),
 ) -> None:
     """Runs until `stop`, and then for up to `drain` seconds while requests remain."""
     public = web.AppRunner(
-        _public(Proxy(http, served_name, buffer, routers), served_name, buffer),
+        _public(Proxy(http, served_name, buffer, routers, adapters), served_name, buffer, adapters),
         access_log=None,
         auto_decompress=False,
         handler_cancellation=True,  # A client that leaves frees its slot and stops its generation.

@@ -145,6 +145,48 @@ class Yarn(Written):
         return int(self.factor * self.original_context_length)
 
 
+class AdapterSource(Written):
+    persistent_volume_claim: Claim
+    """A volume with the adapter. Here `subPath` is the folder that holds `adapter_config.json`."""
+
+
+class Adapter(Written):
+    name: Annotated[str, Field(max_length=128, pattern=r"^[A-Za-z0-9][-A-Za-z0-9_./]*$")]
+    """The `model` that clients ask for."""
+    repository: Annotated[str, Field(max_length=512, pattern=rf"^({_HUB_PART}(/{_HUB_PART})?|{_BUCKET})$")] | None = (
+        None
+    )
+    """Hub id, or a folder at `s3://` or `gs://`."""
+    revision: GitRevision = "main"
+    """Branch, tag or commit, resolved once. For a bucket or a claim, any label: a new one reads the files again."""
+    source: AdapterSource | None = None
+    """In place of `repository`."""
+    base_model: Annotated[str, Field(max_length=512)] | None = None
+    """The model that its config must name as its base. Default: `model.name`."""
+
+    rules = (
+        Rule(
+            "has(self.repository) != has(self.source)",
+            lambda a: (a.repository is None) != (a.source is None),
+            "set either repository or source",
+            "repository",
+        ),
+    )
+
+    @property
+    def on_hub(self) -> bool:
+        return self.repository is not None and not self.repository.startswith(BUCKETS)
+
+
+class AdapterSettings(Written):
+    max_rank: Literal[8, 16, 32, 64, 128, 256, 320, 512] = 64
+    """The highest rank that an adapter may have."""
+    slots: Annotated[int, Field(ge=1, le=128)] = 4
+    """How many adapters one batch may mix. Each slot takes GPU memory."""
+    claim_names: Annotated[list[ObjectName], Field(max_length=16)] = Field(default_factory=list)
+    """Claims to keep mounted, so that adapters on them come and go without a restart."""
+
+
 class Model(Written):
     name: ModelOrBucket
     """Hub id such as `Qwen/Qwen3-32B`, a folder at `s3://` or `gs://`, or an absolute path inside the pod."""
@@ -180,8 +222,25 @@ class Model(Written):
     """Speculative decoding."""
     loop_guard: LoopGuard | None = None
     """Ends a reply that has collapsed into a loop. Only on vLLM."""
+    adapters: Annotated[list[Adapter], Field(max_length=128)] | None = None
+    """LoRA adapters. While this list is there, even empty, editing it restarts no worker. Only on vLLM."""
+    adapter_settings: AdapterSettings = AdapterSettings()
+    """The workers' room for adapters. Changing it is a rollout."""
 
     rules = (
+        Rule(
+            "!has(self.adapters) || self.adapters.all(a, self.adapters.exists_one(b, a.name == b.name) && a.name != "
+            "(has(self.servedName) && self.servedName != '' ? self.servedName : self.name))",
+            lambda m: len({m.served, *(a.name for a in m.adapters or ())}) == 1 + len(m.adapters or ()),
+            "each adapter needs a name of its own, other than the model's",
+            "adapters",
+        ),
+        Rule(
+            "has(self.adapters) || !has(self.adapterSettings)",
+            lambda m: m.adapters is not None or "adapter_settings" not in m.model_fields_set,
+            "has no effect without adapters; add `adapters: []`, or remove it",
+            "adapterSettings",
+        ),
         Rule(
             f"!(has(self.cache) && {_HAS_SOURCE})",
             lambda m: not (m.cache and m.source.given),
@@ -211,6 +270,11 @@ class Model(Written):
     @property
     def in_bucket(self) -> bool:
         return self.name.startswith(BUCKETS)
+
+    @property
+    def adapter_claims(self) -> list[str]:
+        used = (adapter.source.persistent_volume_claim.claim_name for adapter in self.adapters or () if adapter.source)
+        return sorted({*self.adapter_settings.claim_names, *used})
 
     @property
     def served(self) -> str:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, WithJsonSchema
 
+from tandem.api.adapters import AdapterStatus
 from tandem.api.base import Stored
 from tandem.api.fidelity import FidelityStatus
 from tandem.api.link_test import LinkTestStatus
@@ -17,7 +18,8 @@ Counts = dict[str, dict[str, int]]
 
 class Condition(Stored):
     type: str
-    """`Ready`, `Available`, `Reconciling`, `Stalled`, `SLOMet`, `KVTransferHealthy` or `GatewayRouteReady`."""
+    """`Ready`, `Available`, `Reconciling`, `Stalled`, `SLOMet`, `KVTransferHealthy`, `AdaptersReady` or
+    `GatewayRouteReady`."""
     status: Literal["True", "False", "Unknown"]
     """Whether it holds."""
     reason: str
@@ -183,6 +185,8 @@ class Status(Stored):
     """The rollout under way, or the one that failed."""
     fidelity: FidelityStatus | None = None
     """How far the answers of the last canary were from those of the revision before it."""
+    adapters: list[AdapterStatus] | None = None
+    """Each of `spec.model.adapters`."""
     link_test: LinkTestStatus | None = None
     """The last link test."""
     sleep: Literal["Falling", "Asleep", "Waking"] | None = None

@@ -34,6 +34,13 @@ def view(body: Json, children: Sequence[Child] | None, now: float | None) -> Gro
         (_pool(role, pool, body["spec"].get(role) or {}) for role, pool in pools),
     )
     section(("REVISION", "STATE", "READY REPLICAS"), _revisions(status, children or ()))
+    section(
+        ("ADAPTER", "STATE", "WORKERS", "COMMIT", "MESSAGE"),
+        (
+            (one.name, one.reason or one.state, one.workers, (one.commit or "-")[:12], one.message or "")
+            for one in status.adapters or ()
+        ),
+    )
     section(("CONDITION", "STATUS", "REASON", "SINCE", "MESSAGE"), _conditions(status, now))
     section(
         ("LAST SCALED", "CHANGE", "REASON", "WHEN", "MESSAGE"),

@@ -8,12 +8,12 @@ from tandem.api import keys
 from tandem.api.fidelity import Fidelity
 from tandem.api.revision import Revision
 from tandem.api.status import Failure
-from tandem.controller import fidelity
+from tandem.controller import adapter_watch, fidelity
 from tandem.dataplane import canary, routing
 from tandem.dataplane.collector import Worker
 from tandem.dataplane.http import Http
 from tandem.manifests import names
-from tandem.plan import admission
+from tandem.plan import adapters, admission
 from tandem.plan.decisions import Decisions
 from tandem.plan.observed import Pod
 from tandem.plan.snapshot import Attempt, CanaryResult, Snapshot
@@ -96,6 +96,7 @@ class CanaryRun:
         self._routers: list[str] = []
         self._namespace = self._served_name = ""
         self._pods: list[Pod] = []
+        self._with_adapters: tuple[list[Pod], list[Pod]] = [], []
         self._probed: dict[str, Pod] = {}
         """By uid, as they were when the first request was sent."""
 
@@ -123,6 +124,7 @@ class CanaryRun:
         self._namespace, self._served_name = _namespace(snapshot, name), revision.served_name
         self._target = _target(snapshot, name, stable, decoders(name)) if self._whole else None
         self._pods = [pod for role in revision.templates for pod in snapshot.members[name, role].pods]
+        self._with_adapters = adapters.workers(snapshot, stable), adapters.workers(snapshot, name)
         if not self._passed and (crash := self._crash()) and not (self.result and self.result.failure == crash):
             self.result = CanaryResult(crash)
             self._wake()
@@ -154,6 +156,8 @@ class CanaryRun:
         self._wake()
 
     async def _judge(self, on: CanaryTarget) -> CanaryResult:
+        if lost := await adapter_watch.lost(self._http, *self._with_adapters):
+            return CanaryResult(lost)
         # Wrong answers are final. An error may be a blip; if the pair has gone meanwhile, this task is cancelled.
         disaggregated = keys.PREFILL in on.revision.templates
         for tries_left in reversed(range(_TRIES)):

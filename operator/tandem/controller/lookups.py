@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import orjson
 
 from tandem.api.base import Json
-from tandem.api.model import DraftModel, Model
+from tandem.api.model import Adapter, DraftModel, Model
 from tandem.api.problems import Problem, Refusal
 from tandem.api.resource import InferenceDeployment
 from tandem.api.revision import Revision
 from tandem.api.site import Site
+from tandem.api.status import Failure
 from tandem.controller.cluster import ApiError, Cluster
 from tandem.controller.fidelity import read_prompts
 from tandem.hub import Hub, HubError
@@ -71,6 +72,14 @@ class RevisionResolver:
         revision = self._judge(deployment, lookups, previous)
         await self._try_dry(deployment, revision)
         return revision
+
+    async def adapter_commit(self, deployment: InferenceDeployment, adapter: Adapter) -> str | Failure:
+        try:
+            return await self._hub.commit(adapter.repository or "", adapter.revision, await self._token(deployment))
+        except Refusal as refusal:
+            return Failure(reason=refusal.reason, message=str(refusal))
+        except HubError as error:
+            return Failure(reason="HubUnreachable" if error.transient else "AdapterNotFound", message=str(error))
 
     def _judge(self, deployment: InferenceDeployment, lookups: Lookups, previous: Revision | None) -> Revision:
         """A refusal's remedies can take most of a second to find, so it stands while its inputs do."""

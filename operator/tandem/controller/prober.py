@@ -13,7 +13,7 @@ from tandem.api.units import epoch, seconds
 from tandem.autoscaling import prior
 from tandem.autoscaling.policy import PoolState, Recommendation, Scaler
 from tandem.autoscaling.signals import PERIOD, Sample
-from tandem.controller import closing_watch, traffic_watch
+from tandem.controller import adapter_watch, closing_watch, traffic_watch
 from tandem.controller.canary_run import CanaryRun
 from tandem.controller.fidelity import ReadConfigMap, no_config_map
 from tandem.dataplane import demand, routing
@@ -88,6 +88,7 @@ class Prober:
         self._idle_timeout: float | None = None
         self._activators: list[str] = []
         self._closing = closing_watch.ClosingWatch(http, wake)
+        self.adapters = adapter_watch.AdapterWatch(http, clock, wake)
         self._canary = CanaryRun(http, wake, config_map)
 
     def results(self) -> ProbeResults:
@@ -105,6 +106,8 @@ class Prober:
             transfer=self._transfer,
             slo=self._slo.state,
             traffic=self._traffic.results,
+            adapters=self.adapters.reports,
+            offered=self.adapters.offered,
         )
 
     async def ask_routers(self, snapshot: Snapshot) -> bool:
@@ -184,6 +187,7 @@ class Prober:
         self._run("demand", self._check_demand, _DEMAND_PERIOD, bool(self._activators))
         self._run("canary", self._canary.probe, _CANARY_PERIOD, self._canary.probing)
         self._run("admission", self._canary.await_routers, _CANARY_PERIOD, self._canary.preparing)
+        self._run("adapters", self.adapters.listen, adapter_watch.PERIOD, self.adapters.follow(snapshot, status))
         self._closing.follow(snapshot, lambda revision: _workers(snapshot, revision))
         self._run("closing", self._closing.check, closing_watch.PERIOD, self._closing.waiting)
 

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from prometheus_client import REGISTRY
 from pydantic import ValidationError
@@ -162,6 +163,9 @@ class Reconciler:
         )
         if snapshot.needs_revision:
             snapshot = await self._freeze(key, snapshot, state)
+        pin = partial(self._resolver.adapter_commit, parsed.deployment)
+        if commits := await state.prober.adapters.commits(snapshot, pin):
+            snapshot = replace(snapshot, adapter_commits=commits)
         if await state.prober.ask_routers(snapshot):
             snapshot = replace(snapshot, probes=state.prober.results())
         return snapshot

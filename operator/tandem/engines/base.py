@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
+from tandem.api.keys import DECODE, PREFILL
 from tandem.api.model import Speculative
 from tandem.api.pool import AllToAll, Parallelism
 from tandem.api.problems import Problem, Refusal
@@ -78,6 +79,10 @@ class Worker:
         guard = self.spec.model.loop_guard
         guarded = self.spec.engine.name == "vllm" and ROLES[self.role].generates
         return guard.max_repeated_tokens if guard and guarded else None
+
+    @property
+    def has_adapters(self) -> bool:
+        return self.spec.model.adapters is not None and self.role in (PREFILL, DECODE)
 
     @property
     def offload(self) -> int:

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 from tandem.api.base import Json
 from tandem.api.roles import ROLES
-from tandem.engines import base, batch, experts, parsers
+from tandem.engines import adapters, base, batch, experts, parsers
 from tandem.engines.base import LEADER, PARALLELISM, RENDEZVOUS_PORT, Engine, Ranks, Report, Setting, Worker, words
 from tandem.sizing import rules
 
@@ -81,6 +81,7 @@ def _settings(worker: Worker) -> list[Setting]:
         # Only its memory can be mapped from another node.
         Setting("--enable-cumem-allocator", worker.in_rack and spec.disaggregated),
         *_speculation(worker),
+        *adapters.vllm_settings(worker),
     ]
 
 

@@ -10,7 +10,7 @@ from tandem.manifests import common, names
 _RBAC = "rbac.authorization.k8s.io"
 
 
-def build_rbac(owner: Metadata, user_accounts: Iterable[str]) -> list[Json]:
+def build_rbac(owner: Metadata, user_accounts: Iterable[str], more_rules: Iterable[Json] = ()) -> list[Json]:
     name = names.account(owner.name)
     accounts = sorted({name, *filter(None, user_accounts)})
     binding = {
@@ -19,6 +19,6 @@ def build_rbac(owner: Metadata, user_accounts: Iterable[str]) -> list[Json]:
     }
     return [
         common.child(owner, "v1", "ServiceAccount", name),
-        common.child(owner, f"{_RBAC}/v1", "Role", name) | {"rules": DISCOVERY_RULES},
+        common.child(owner, f"{_RBAC}/v1", "Role", name) | {"rules": [*DISCOVERY_RULES, *more_rules]},
         common.child(owner, f"{_RBAC}/v1", "RoleBinding", name) | binding,
     ]

@@ -20,7 +20,7 @@ def build_deployment(owner: Metadata, spec: Spec, served_name: str, site: Site) 
     drain = seconds(spec.drain_timeout)
     router_pod = spec.router.pod_template.get("spec")
     placement = {key: router_pod[key] for key in _FROM_ROUTER if isinstance(router_pod, dict) and router_pod.get(key)}
-    pod = {
+    pod: Json = {
         "serviceAccountName": names.account(owner.name),
         "enableServiceLinks": False,
         "terminationGracePeriodSeconds": math.ceil(drain) + _PRE_STOP + 5,
@@ -30,6 +30,7 @@ def build_deployment(owner: Metadata, spec: Spec, served_name: str, site: Site) 
         ],
         **placement,
     }
+    pod["containers"][0]["args"] += [f"--adapter={adapter.name}" for adapter in spec.model.adapters or ()]
     return common.child(owner, "apps/v1", "Deployment", names.part(owner.name, keys.ACTIVATOR), keys.ACTIVATOR) | {
         "spec": {
             "replicas": 1,

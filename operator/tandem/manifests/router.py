@@ -1,5 +1,6 @@
 """Dynamo's frontend: the routers behind the Service, and those that probe a canary."""
 
+from collections.abc import Sequence
 from math import ceil
 
 from tandem.api import keys
@@ -148,7 +149,9 @@ def _probe_pod(owner: Metadata, spec: Spec, site: Site, revision: Revision) -> J
     return pod
 
 
-def build_canary_deployment(owner: Metadata, spec: Spec, site: Site, revision: Revision, *, placeholder: bool) -> Json:
+def build_canary_deployment(
+    owner: Metadata, spec: Spec, site: Site, revision: Revision, *, placeholder: bool, more_env: Sequence[Json] = ()
+) -> Json:
     """The way to a new revision while the live routers cannot see it."""
     pod = _probe_pod(owner, spec, site, revision)
     container = pod["spec"]["containers"][0]
@@ -157,7 +160,7 @@ def build_canary_deployment(owner: Metadata, spec: Spec, site: Site, revision: R
         container["env"] += common.container_discovery_env(keys.CANARY)
     if placeholder:
         container["command"] = scripts.command("placeholder", *container["command"][1:])
-        container["env"].append(env("TANDEM_SERVED_NAME", revision.served_name))
+        container["env"] += [env("TANDEM_SERVED_NAME", revision.served_name), *more_env]
     return _deployment(owner, spec.router, keys.CANARY, 1, pod)
 
 
@@ -170,7 +173,9 @@ def build_baseline_deployment(owner: Metadata, spec: Spec, site: Site, revision:
     return body
 
 
-def build_placeholder_deployment(owner: Metadata, spec: Spec, site: Site, image: str, revision: Revision) -> Json:
+def build_placeholder_deployment(
+    owner: Metadata, spec: Spec, site: Site, image: str, revision: Revision, more_env: Sequence[Json] = ()
+) -> Json:
     """Makes the routers pass over a revision that is leaving. It is placed like a router, and runs none."""
     pod = _pod(owner, spec.router, site, image, keys.PLACEHOLDER)
     pod["metadata"]["labels"] |= {keys.REVISION_LABEL: revision.name, keys.DISCOVERABLE_LABEL: "true"}
@@ -180,6 +185,7 @@ def build_placeholder_deployment(owner: Metadata, spec: Spec, site: Site, image:
     container["env"] += [
         env("DYN_NAMESPACE", f"{names.dynamo_namespace(owner.name)}-{revision.name}"),
         env("TANDEM_SERVED_NAME", revision.served_name),
+        *more_env,
     ]
     body = _deployment(owner, spec.router, keys.PLACEHOLDER, 1, pod)
     body["metadata"]["name"] = names.pool(owner.name, keys.PLACEHOLDER, revision.name)

@@ -35,6 +35,8 @@ class Weights:
     env: list[Json] = field(default_factory=list)
     downloader: Json | None = None
     """The container that fetches from the hub: the cache Job's, or else each worker's init container."""
+    hub_access: list[Json] = field(default_factory=list)
+    """The proxy and the CA, under names that only the download of an adapter reads."""
     streamer: list[str] = field(default_factory=list)
     """For a model that is streamed from a bucket: what goes between `python3` and its arguments."""
 
@@ -90,6 +92,8 @@ def _hub_env(spec: Spec, site: Site) -> list[Json]:
 def locate(spec: Spec, site: Site, image: str, commits: dict[str, str | None], unpinned: dict[str, str]) -> Weights:
     """`unpinned` names the folder of a model whose commit is not known."""
     weights, downloads = Weights(env=_hub_env(spec, site)), []
+    access = {"TANDEM_HUB_PROXY": _public(site.hub_proxy), "TANDEM_HUB_CA": site.hub_ca}
+    weights.hub_access = [common.env(name, value) for name, value in access.items() if value]
     cache = spec.model.cache
     tokenizer_only = spec.engine.name == "mocker" and not cache
     for which, model in models(spec).items():

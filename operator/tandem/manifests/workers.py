@@ -12,7 +12,7 @@ from tandem.api.units import seconds
 from tandem.engines import checks, transport
 from tandem.engines.base import POD_IP, RENDEZVOUS_PORT, Ranks, Reference, Report
 from tandem.engines.flags import CommandLine
-from tandem.manifests import common, defaults, devices, names, queueing, scripts
+from tandem.manifests import adapters, common, defaults, devices, names, queueing, scripts
 from tandem.manifests.merge import merge_pod
 from tandem.manifests.placement import RACK_ENV, RACK_MOUNT, RACK_VOLUME, affinity, pairs_by_rack, takes_gpus
 from tandem.manifests.weights import Weights, hardened
@@ -46,7 +46,7 @@ def build_pod_template(
     if worker.fabric and worker.fabric.has_nics:
         context["capabilities"]["add"] = ["IPC_LOCK"]
     python = scripts.command("loop_guard", worker.loop_limit) if worker.loop_limit else ["python3"]
-    command = [python[0], *weights.streamer, *python[1:], "-m", engine.module]
+    command = [python[0], *weights.streamer, *adapters.launcher(owner, worker), *python[1:], "-m", engine.module]
     if ranks and ranks.mpi_program:
         shape = (placement.nodes, placement.gpus_per_pod)
         command = scripts.command("mpi", RENDEZVOUS_PORT, *shape, ranks.mpi_program, *command)
@@ -100,6 +100,7 @@ def build_pod_template(
     if pairs_by_rack(worker):
         pod["volumes"].append(RACK_VOLUME)
         main["volumeMounts"].append(RACK_MOUNT)
+    adapters.equip(worker, weights, pod)
     template = {"metadata": metadata, "spec": pod}
     queueing.limit_decode(line, template)
     return template

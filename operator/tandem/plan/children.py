@@ -11,6 +11,7 @@ from tandem.api.units import seconds
 from tandem.manifests import (
     access,
     activator,
+    adapters,
     common,
     devices,
     disruption,
@@ -125,8 +126,9 @@ def _discovery(snapshot: Snapshot, decisions: Decisions) -> Iterator[Json]:
 def _probe_routers(snapshot: Snapshot, decisions: Decisions, update: str) -> Iterator[Json]:
     owner, spec, stable = snapshot.owner, snapshot.spec, decisions.stable
     placeholder = admission.has_placeholder(snapshot, update)
+    more_env = adapters.placeholder_env(snapshot.status.adapters, snapshot.revisions[update])
     yield router.build_canary_deployment(
-        owner, spec, snapshot.site, snapshot.revisions[update], placeholder=placeholder
+        owner, spec, snapshot.site, snapshot.revisions[update], placeholder=placeholder, more_env=more_env
     )
     if stable and admission.wants_baseline(snapshot, stable):
         yield router.build_baseline_deployment(owner, spec, snapshot.site, snapshot.revisions[stable])
@@ -153,8 +155,11 @@ def _routers(snapshot: Snapshot, decisions: Decisions, update: str, wanted: Desi
         if decisions.probing:
             wanted.objects += _probe_routers(snapshot, decisions, update)
         for name in _closed(snapshot, decisions):
+            more_env = adapters.placeholder_env(snapshot.status.adapters, snapshot.revisions[name])
             wanted.objects.append(
-                router.build_placeholder_deployment(owner, spec, snapshot.site, image, snapshot.revisions[name])
+                router.build_placeholder_deployment(
+                    owner, spec, snapshot.site, image, snapshot.revisions[name], more_env
+                )
             )
         if decisions.sleep.phase:
             served = snapshot.revisions[decisions.goal or update].served_name
@@ -178,7 +183,8 @@ def desired_children(snapshot: Snapshot, decisions: Decisions) -> DesiredChildre
         return wanted
     found = wanted.objects
     found += _history(snapshot)
-    found += access.build_rbac(owner, (revision.service_account for revision in snapshot.revisions.values()))
+    watching = [adapters.watch_rule(owner)] if any(map(adapters.served_by, snapshot.revisions.values())) else []
+    found += access.build_rbac(owner, (revision.service_account for revision in snapshot.revisions.values()), watching)
     testing = decisions.link.runs
     if spec.network_policy:
         try:

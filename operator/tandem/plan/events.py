@@ -10,6 +10,7 @@ _SLEEP = {
     "Waking": ("Waking", "the workers are starting"),
 }
 _ALARMING = {"Stalled": "True", "SLOMet": "False", "KVTransferHealthy": "False", "GatewayRouteReady": "False"}
+_ALARMING["AdaptersReady"] = "False"
 
 
 class Event(NamedTuple):

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from tandem.api import keys
+from tandem.api.adapters import HeldAdapter
 from tandem.api.fidelity import FidelityStatus
 from tandem.api.problems import Refusal
 from tandem.api.resource import InferenceDeployment, Metadata
@@ -65,6 +66,10 @@ class ProbeResults:
     slo: ConditionState | None = None
     """The SLOMet condition."""
     traffic: Mapping[Attempt, LiveTraffic] = field(default_factory=dict)
+    adapters: Mapping[str, Mapping[str, HeldAdapter]] = field(default_factory=dict)
+    """By worker pod's uid, and then by name."""
+    offered: frozenset[str] = frozenset()
+    """The models that every router lists. Only asked where there are adapters."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,8 @@ class Snapshot:
     nodes: Sequence[Node] = ()
     probes: ProbeResults = ProbeResults()
     serves: Callable[[str, str], bool] = lambda api_version, kind: True
+    adapter_commits: Mapping[str, str | Failure] = field(default_factory=dict)
+    """By version: what the hub said of the adapters that the status has yet to pin."""
     missing_claims: Sequence[str] = ()
     """Looked up only before old replicas are freed."""
 

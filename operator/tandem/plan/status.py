@@ -11,7 +11,7 @@ from tandem.api.spec import Spec
 from tandem.api.status import Condition, Failure, ResolvedStatus, Status
 from tandem.api.units import timestamp
 from tandem.manifests import names, network, services
-from tandem.plan import bucket_check, hold, link_test, racks, slo
+from tandem.plan import adapters, bucket_check, hold, link_test, racks, slo
 from tandem.plan.conditions import Cause, ConditionState, Reason
 from tandem.plan.decisions import Decisions
 from tandem.plan.diagnosis import (
@@ -152,7 +152,8 @@ def _states(
 ) -> dict[str, ConditionState]:
     spec = snapshot.spec
     stalled = None if spec.paused else _stalled(snapshot, decisions, refusals)
-    pending = _pending(snapshot, decisions, stamp)
+    served = adapters.statuses(snapshot)
+    pending = _pending(snapshot, decisions, stamp) or (None if decisions.sleep.phase else adapters.loading(served))
     reconciling = ConditionState("False", Reason.IDLE)
     if stalled:
         ready = ConditionState("False", stalled.reason, stalled.message)
@@ -199,6 +200,8 @@ def _states(
         measured = states["Available"].reason == Reason.SERVING and not spec.paused
         last_known = _last_known(snapshot, "SLOMet", slo.NO_TRAFFIC)
         states["SLOMet"] = (snapshot.probes.slo or last_known) if measured else slo.NO_TRAFFIC
+    if served:
+        states["AdaptersReady"] = adapters.condition(served)
     if spec.router.gateway.parent_refs:
         states["GatewayRouteReady"] = _gateway(snapshot)
     return states
@@ -217,6 +220,7 @@ def _warnings(snapshot: Snapshot, decisions: Decisions) -> Iterator[str]:
         nodes = snapshot.nodes if any(pool.desired_replicas for pool in decisions.pools.values()) else None
         yield from spec_warnings(snapshot.spec, snapshot.revisions[snapshot.update], nodes)
         yield from racks.warnings(snapshot)
+        yield from adapters.warnings(snapshot.spec)
     yield from link_test.warnings(snapshot, decisions.link)
     if decisions.rollout and decisions.stable:
         old, new = (snapshot.revisions[name].served_name for name in (decisions.stable, decisions.rollout.revision))
@@ -274,6 +278,7 @@ def build_status(snapshot: Snapshot, decisions: Decisions, router_stamp: str, re
         warnings=list(_warnings(snapshot, decisions)),
         rollout=decisions.rollout,
         fidelity=next(measured, snapshot.status.fidelity),
+        adapters=adapters.statuses(snapshot),
         link_test=snapshot.status.link_test if snapshot.spec.paused else decisions.link.record,
         sleep=decisions.sleep.phase,
         group_restarts=dict(decisions.group_restarts),

@@ -14,7 +14,7 @@ from tandem.api.resource import InferenceDeployment
 from tandem.api.revision import Fabric, Placement, Resolved, Revision
 from tandem.api.site import Node, Site
 from tandem.api.spec import Spec
-from tandem.engines import batch, checks, experts, flags, parsers, transport
+from tandem.engines import adapters, batch, checks, experts, flags, parsers, transport
 from tandem.engines.base import Report, Worker
 from tandem.engines.registry import ENGINES
 from tandem.manifests import buckets, image_volumes, weights, workers
@@ -224,6 +224,8 @@ def _templates(
     for role, line in lines.items():
         line.check(report)
         checks.check_gang(line, report)
+        written = flags.read(line.engine, [*spec.engine.extra_args, *spec.pools[role].extra_args])
+        adapters.check(line.worker, written, report)
         try:
             generated = workers.build_pod_template(deployment.metadata, name, line, image, located, nodes)
             templates[role] = workers.customise(line, generated, report)

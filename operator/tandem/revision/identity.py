@@ -42,6 +42,10 @@ def worker_fields(spec: Spec) -> Json:
         fields["model"]["structuredOutputs"] = _written(spec.model.structured_outputs)
     if spec.model.loop_guard:
         fields["model"]["loopGuard"] = _written(spec.model.loop_guard)
+    if spec.model.adapters is not None:  # Only the room for them is in the pods.
+        room = _written(spec.model.adapter_settings, {"max_rank", "slots"})
+        fields["model"].pop("adapterSettings", None)
+        fields["model"]["adapters"] = {"claims": spec.model.adapter_claims, **room}
     if spec.kv_cache.offload:
         fields["kvCache"]["offload"]["cpuMemory"] = size_bytes(spec.kv_cache.offload.cpu_memory)
     if spec.kv_transfer.resources == {} and spec.kv_transfer.transport in ("RDMA", "EFA", "NVLink"):
@@ -63,6 +67,8 @@ def inputs(deployment: InferenceDeployment) -> dict[str, str]:
     """For each resolved value, a digest of the fields that it comes from."""
     spec, fields = deployment.spec, worker_fields(deployment.spec)
     model = {key: value for key, value in fields["model"].items() if key in _SHAPES_LAYOUT}
+    if spec.model.adapters is not None:
+        model["adapters"] = _written(spec.model.adapter_settings, {"max_rank", "slots"})
     transfer = {key: value for key, value in fields.get("kvTransfer", {}).items() if key in ("transport", "resources")}
     gpus = {role: fields[role].get("gpu") for role in spec.pools}
     sources: Json = {which: [one.name, one.revision] for which, one in weights.models(spec).items()}

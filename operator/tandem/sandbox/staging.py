@@ -31,6 +31,7 @@ _CLUSTER_FIELDS = (
     "rollout.canary.fidelity.promptsConfigMapRef",
     *(f"{part}gpu.deviceClassName" for part in ("", *(f"{role}." for role in ROLES))),
     "kvTransfer.linkTest",
+    *("model.adapterSettings", "model.adapters"),
 )
 _NIC_FIELDS = ("kvTransfer.transport", "kvTransfer.resources", "kvTransfer.devices")
 _GPU_KERNELS = tuple(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tandem.api.revision import Layout
+from tandem.sizing.adapters import slot_bytes
 from tandem.sizing.attention import Cache
 from tandem.sizing.facts import ModelFacts
 from tandem.sizing.gpus import GIB, Gpu
@@ -42,6 +43,7 @@ def on_gpu(work: Workload, layout: Layout, gpu: Gpu) -> Memory:
     if work.balanced and facts.experts:
         routed *= 1 + redundant_experts(facts.experts.count, layout.expert) / facts.experts.count
     weights = (stage * (facts.common_bytes + routed / layout.data) + outer) / layout.tensor
+    weights += stage * slot_bytes(facts, work.adapter_ranks, layout)
     draft = work.draft_bytes / (layout.tensor * (layout.data if facts.experts else 1))
     runtime = max(_RUNTIME_LEAST, _RUNTIME_SHARE * gpu.memory)
     return Memory(

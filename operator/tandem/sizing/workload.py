@@ -49,6 +49,8 @@ class Workload:
     """Whether busy experts have copies."""
     decode_context: int = 1
     """GPUs that split each sequence's KV."""
+    adapter_ranks: int = 0
+    """The slots for adapters, times their rank."""
 
     @property
     def prompt(self) -> int:
@@ -67,6 +69,7 @@ def of(spec: Spec, facts: ModelFacts, role: str = DECODE) -> Workload:
     facts, vllm = _with_precision(spec, facts, role), spec.engine.name == "vllm"
     asked = asked_context(spec, role)
     share = flag(spec, role, "--gpu-memory-utilization") if vllm else ""
+    room = spec.model.adapter_settings
     traffic, parallelism = spec.workload, spec.pools[role].parallelism
     return replace(
         _with_draft(spec.speculation_of(role), facts, asked or longest_context(spec, facts) or _ASSUMED_CONTEXT),
@@ -77,6 +80,7 @@ def of(spec: Spec, facts: ModelFacts, role: str = DECODE) -> Workload:
         all_to_all=sends_to_experts(spec, role) or mentions(spec, "all2all.backend|moe.a2a"),
         balanced=parallelism.expert_balancing,
         decode_context=parallelism.decode_context or 1,
+        adapter_ranks=0 if spec.model.adapters is None else room.slots * room.max_rank,
     )
 
 

@@ -317,11 +317,106 @@ spec:
                         type: integer
                     type: object
                     description: Ends a reply that has collapsed into a loop. Only on vLLM.
+                  adapters:
+                    items:
+                      properties:
+                        name:
+                          description: The `model` that clients ask for.
+                          maxLength: 128
+                          pattern: ^[A-Za-z0-9][-A-Za-z0-9_./]*$
+                          type: string
+                        repository:
+                          maxLength: 512
+                          pattern: ^([A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*)?|(s3|gs)://[A-Za-z0-9][-A-Za-z0-9_.]*(/[-A-Za-z0-9_.=@+]*[-A-Za-z0-9_=@+])*/?)$
+                          type: string
+                          description: Hub id, or a folder at `s3://` or `gs://`.
+                        revision:
+                          description: 'Branch, tag or commit, resolved once. For a bucket or a claim, any label: a new one
+                            reads the files again. Default: `main`.'
+                          maxLength: 255
+                          pattern: ^[A-Za-z0-9_][-A-Za-z0-9_./+]*$
+                          type: string
+                        source:
+                          properties:
+                            persistentVolumeClaim:
+                              properties:
+                                claimName:
+                                  description: A PersistentVolumeClaim in this namespace, mounted read-only.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                  type: string
+                                subPath:
+                                  description: The folder inside the volume that holds `config.json`.
+                                  maxLength: 512
+                                  type: string
+                              required:
+                              - claimName
+                              type: object
+                              description: A volume with the adapter. Here `subPath` is the folder that holds `adapter_config.json`.
+                              x-kubernetes-validations:
+                              - rule: '!has(self.subPath) || !(self.subPath.startsWith(''/'') || ''..'' in self.subPath.split(''/''))'
+                                message: must be a relative path without '..'
+                                fieldPath: .subPath
+                          required:
+                          - persistentVolumeClaim
+                          type: object
+                          description: In place of `repository`.
+                        baseModel:
+                          maxLength: 512
+                          type: string
+                          description: 'The model that its config must name as its base. Default: `model.name`.'
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - rule: has(self.repository) != has(self.source)
+                        message: set either repository or source
+                        fieldPath: .repository
+                    maxItems: 128
+                    type: array
+                    description: LoRA adapters. While this list is there, even empty, editing it restarts no worker. Only
+                      on vLLM.
+                  adapterSettings:
+                    properties:
+                      maxRank:
+                        description: 'The highest rank that an adapter may have. Default: `64`.'
+                        enum:
+                        - 8
+                        - 16
+                        - 32
+                        - 64
+                        - 128
+                        - 256
+                        - 320
+                        - 512
+                        type: integer
+                      slots:
+                        description: 'How many adapters one batch may mix. Each slot takes GPU memory. Default: `4`.'
+                        maximum: 128
+                        minimum: 1
+                        type: integer
+                      claimNames:
+                        description: Claims to keep mounted, so that adapters on them come and go without a restart.
+                        items:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        maxItems: 16
+                        type: array
+                    type: object
+                    description: The workers' room for adapters. Changing it is a rollout.
                 required:
                 - name
                 type: object
                 description: The model to serve.
                 x-kubernetes-validations:
+                - rule: '!has(self.adapters) || self.adapters.all(a, self.adapters.exists_one(b, a.name == b.name) && a.name
+                    != (has(self.servedName) && self.servedName != '''' ? self.servedName : self.name))'
+                  message: each adapter needs a name of its own, other than the model's
+                  fieldPath: .adapters
+                - rule: has(self.adapters) || !has(self.adapterSettings)
+                  message: 'has no effect without adapters; add `adapters: []`, or remove it'
+                  fieldPath: .adapterSettings
                 - rule: '!(has(self.cache) && has(self.source) && (has(self.source.persistentVolumeClaim) || has(self.source.image)))'
                   message: set source (the weights are there) or cache (download them), not both
                   fieldPath: .cache
@@ -1113,7 +1208,8 @@ spec:
                 items:
                   properties:
                     type:
-                      description: '`Ready`, `Available`, `Reconciling`, `Stalled`, `SLOMet`, `KVTransferHealthy` or `GatewayRouteReady`.'
+                      description: '`Ready`, `Available`, `Reconciling`, `Stalled`, `SLOMet`, `KVTransferHealthy`, `AdaptersReady`
+                        or `GatewayRouteReady`.'
                       type: string
                     status:
                       description: Whether it holds.
@@ -1420,6 +1516,52 @@ spec:
                 - message
                 type: object
                 description: How far the answers of the last canary were from those of the revision before it.
+              adapters:
+                items:
+                  properties:
+                    name:
+                      description: The `model` that clients ask for.
+                      type: string
+                    state:
+                      description: '`Ready`: the workers answer with this version, and no longer with an earlier one.'
+                      enum:
+                      - Pending
+                      - Loading
+                      - Ready
+                      - Failed
+                      type: string
+                    reason:
+                      type: string
+                      description: Why it failed, in one word.
+                    message:
+                      type: string
+                      description: What it waits for, or what to change.
+                    workers:
+                      description: Ready worker pods that answer with it.
+                      type: integer
+                    source:
+                      type: string
+                      description: 'Where workers fetch it: a hub id, a bucket''s address, or a folder in the pod.'
+                    commit:
+                      type: string
+                      description: The hub commit that it is pinned to.
+                    baseModel:
+                      type: string
+                      description: The spec's `baseModel`.
+                    version:
+                      type: string
+                      description: A digest of its entry in the spec.
+                    released:
+                      description: Every worker has fetched this version or given up, so they may switch to it.
+                      type: boolean
+                    servedWith:
+                      type: string
+                      description: The served name of the workers that announce it.
+                  required:
+                  - name
+                  type: object
+                type: array
+                description: Each of `spec.model.adapters`.
               linkTest:
                 properties:
                   revision:

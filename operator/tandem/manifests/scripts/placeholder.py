@@ -7,6 +7,7 @@ while the live routers see this announcement, they can reach a revision but send
 import asyncio
 import os
 import sys
+from functools import partial
 
 
 async def announce() -> None:
@@ -15,16 +16,19 @@ async def announce() -> None:
 
     runtime = DistributedRuntime(asyncio.get_running_loop(), "kubernetes", "tcp")
     endpoint = runtime.endpoint(os.environ["DYN_NAMESPACE"] + ".placeholder.generate")
-    await register_model(
+    register = partial(
+        register_model,
         ModelInput.Tokens,
         ModelType.Empty,
         endpoint,
         "placeholder",
-        model_name=os.environ["TANDEM_SERVED_NAME"],
         worker_type=WorkerType.Encode,
         needs=[[WorkerType.Aggregated]],
         skip_model_assets=True,
     )
+    await register(model_name=os.environ["TANDEM_SERVED_NAME"])
+    for name in os.environ.get("TANDEM_ADAPTERS", "").split():  # A router judges each one's workers by themselves.
+        await register(model_name=name, lora_name=name, base_model_path="placeholder")
     await asyncio.Event().wait()
 
 

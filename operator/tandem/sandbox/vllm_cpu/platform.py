@@ -60,6 +60,10 @@ class TorchPlatform(CpuPlatform):
         return f"{__package__}.collectives.Communicator"
 
     @classmethod
+    def get_punica_wrapper(cls) -> str:
+        return f"{__package__}.lora.Punica"
+
+    @classmethod
     def discover_numa_topology(cls) -> list[list[int]]:
         return []  # The NIXL connector would pin every worker on the machine to the same core.
 
