@@ -1,4 +1,4 @@
-"""Twenty adapters on real vLLM, through prefill and decode: how soon an edit is answered, and what is lost meanwhile."""
+"""Twenty adapters on real vLLM, through both pools: how soon an edit is answered, and what is lost meanwhile."""
 
 import argparse
 import itertools

@@ -7,17 +7,11 @@ spec:
   model:
     name: Qwen/Qwen3-0.6B
     cache: {claimName: models}
+    credentialsSecretRef: {name: adapter-store} # The AWS_* variables of the bucket that holds the adapters.
+    adapters: [] # The recipe adds them later, as an edit of this list does.
+    adapterSettings: {maxRank: 64, slots: 1}
   gpu: {type: h100, perNode: 8}
   router: {mode: RoundRobin}
   decode:
     parallelism: {tensor: 1, data: 1}
-    extraArgs: [--enable-lora, --max-lora-rank=64, --enforce-eager]
-    podTemplate:
-      spec:
-        containers:
-          - name: main
-            env:
-              - {name: DYN_LORA_ENABLED, value: "true"}
-              - {name: DYN_LORA_PATH, value: /tmp/adapters}
-            envFrom:
-              - secretRef: {name: adapter-store} # The AWS_* variables of the bucket that holds the adapters.
+    extraArgs: [--enforce-eager]

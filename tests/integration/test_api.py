@@ -55,6 +55,15 @@ BROKEN_RULES = [
         )
         for wrong, field in ((", subPath: ..}", "image.subPath"), ("}, persistentVolumeClaim: {claimName: w}", "image"))
     ),
+    ("model: {name: a, adapters: [{name: a, repository: r}]}", "model.adapters"),
+    ("model: {name: a, servedName: s, adapters: [{name: s, repository: r}]}", "model.adapters"),
+    ("model: {name: a, adapters: [{name: b, repository: r}, {name: b, repository: s}]}", "model.adapters"),
+    ("model: {name: a, adapters: [{name: b}]}", "model.adapters[0].repository"),
+    (
+        "model: {name: a, adapters: [{name: b, source: {persistentVolumeClaim: {claimName: w, subPath: ..}}}]}",
+        "model.adapters[0].source.persistentVolumeClaim.subPath",
+    ),
+    ("model: {name: a, adapterSettings: {}}", "model.adapterSettings"),
     ("model: {name: a, speculative: {method: eagle3}}", "model.speculative.draftModel"),
     ("model: {name: a, speculative: {method: ngram, draftModel: {name: b}}}", "model.speculative.draftModel"),
     *(
@@ -125,6 +134,8 @@ VALID = [
     "prefill: {}, engine: null, slo: {ttft: null}",
     "model: {name: /models/my model, servedName: ''}",
     "model: {name: a, servedName: 通义/qwen:1, revision: refs/pr/1}",
+    "model: {name: a, adapters: [], adapterSettings: {maxRank: 8}}",
+    "model: {name: a, servedName: s, adapters: [{name: a, repository: 's3://b/a'}]}",
     "model: {name: a, source: {}, cache: {claimName: c}}",
     f"model: {{name: 's3://b/team/qwen-3.5/', revision: {'a' * 40}, cache: {{claimName: c}}}}",
     "model: {name: 'gs://b', credentialsSecretRef: {name: s}}",

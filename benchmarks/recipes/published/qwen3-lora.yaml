@@ -1,6 +1,5 @@
 commit: 078dd497b12f
 assumed: The GPU.
-raw: LoRA needs flags and variables, and no field names an adapter.
 program: dynamo.vllm
 router: RoundRobin
 pools:
@@ -9,6 +8,6 @@ pools:
     args: --model MODEL --enable-lora --max-lora-rank 64 --enforce-eager
     env: DYN_LORA_ENABLED=true DYN_LORA_PATH=/tmp/dynamo_loras_minio
 explanations:
-  - why: Another folder for the adapters.
+  - why: Tandem's launcher loads the adapters, in place of Dynamo's loader.
     lines:
-      - 'env.DYN_LORA_PATH: /tmp/* -> /tmp/adapters'
+      - 'env.DYN_LORA_*: * -> null'

@@ -29,11 +29,13 @@ class Rig:
         self.awake, self.answer, self.now, self.listings, self.api_down = False, echo, 0, 0, False
         self.stop = asyncio.Event()
 
-    async def start(self, drain=30, wait=30, **limits):
+    async def start(self, drain=30, wait=30, adapters=(), **limits):
         self.router = await self.pods.start(8000, self._route)
         routers = Routers(self.http, MODEL, self._list, period=0.01)
         buffer = RequestBuffer(Limits(wait=wait, **limits), lambda: self.now)
-        self.serving = asyncio.create_task(server.serve(self.ip, MODEL, self.http, buffer, routers, self.stop, drain))
+        self.serving = asyncio.create_task(
+            server.serve(self.ip, MODEL, self.http, buffer, routers, self.stop, drain, adapters)
+        )
         await until(lambda: self.get("/health"))
 
     async def _list(self):
@@ -92,6 +94,16 @@ async def test_requests_are_held_until_a_router_can_route_and_then_answered(rig)
         "Bearer k",
         False,
     )
+
+
+async def test_an_adapter_is_listed_and_a_request_for_it_is_held(rig):
+    await rig.start(adapters=["org/sql"])
+    assert [card["id"] for card in (await rig.get("/v1/models")).json()["data"]] == [MODEL, "org/sql"]
+    assert (await rig.get("/v1/models/org/sql/ready")).json()["ready"]
+    asked = rig.post(model="org/sql")
+    await rig.holds(1)
+    rig.awake = True
+    assert (await asked).status == 200
 
 
 async def test_what_is_not_inference_is_answered_on_the_spot_and_wakes_nothing(rig):

@@ -23,7 +23,7 @@ REPACKAGED = r"^meta-|(-(unsloth|bnb|hf|awq|gptq|dynamic|bf16|(nv|mx)?fp[48]|int
 
 
 class UnfitError(Exception):
-    """Its arguments are a reason and a message."""
+    pass  # Its arguments are a reason and a message.
 
 
 def from_hub(adapter: Any, folder: Path) -> None:

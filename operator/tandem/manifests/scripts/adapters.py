@@ -74,12 +74,12 @@ class Version:
 class Chosen(str):
     """A request's `model`, which carries the adapter through Dynamo's handler."""
 
-    lora: Any
+    lora: Any = None
 
 
 class Adapters:
-    def __init__(self, handler: Any, lora_request: Any, folder: Path, fetcher: "list[str]", facts: Any) -> None:
-        self.handler, self.lora_request, self.folder = handler, lora_request, folder
+    def __init__(self, handler: Any, dynamo: Any, folder: Path, fetcher: "list[str]", facts: Any) -> None:
+        self.handler, self.dynamo, self.folder = handler, dynamo, folder
         self.fetcher, self.facts = fetcher, facts
         self.entries: dict[str, Any] = {}
         self.wanted: dict[str, Version] = {}
@@ -190,7 +190,7 @@ class Adapters:
             await self.handler.engine_client.remove_lora(version.number)
 
     def describe(self, version: Version, name: str) -> Any:
-        return self.lora_request(lora_name=name, lora_int_id=version.number, lora_path=version.path)
+        return self.dynamo.LoRARequest(lora_name=name, lora_int_id=version.number, lora_path=version.path)
 
     async def report(self, _: Any) -> Any:
         return {
@@ -209,7 +209,8 @@ class Adapters:
                 return version
         if name not in self.active:
             raise RuntimeError(f"The adapter {name} is not loaded. See status.adapters of its deployment.")
-        request.pop("prefill_result", None)
+        if request.pop("prefill_result", None):
+            request["annotations"] = [*(request.get("annotations") or ()), self.dynamo.BYPASS_REMOTE_PREFILL_ANNOTATION]
         return self.active[name]
 
     async def generate(self, original: Any, request: Any, context: Any) -> AsyncGenerator[Any, None]:
@@ -244,7 +245,7 @@ def install(deployment: str, model: str, folder: Path, fetcher: "list[str]") -> 
         text = config.model_config.hf_text_config
         facts = {"name": model, "hidden": text.hidden_size, "layers": text.num_hidden_layers}
         facts |= {"rank": config.lora_config.max_lora_rank, "multimodal": text is not config.model_config.hf_config}
-        running.append(Adapters(handler, handlers.LoRARequest, folder, fetcher, facts))
+        running.append(Adapters(handler, handlers, folder, fetcher, facts))
 
     async def register_then_load(*args: Any, **options: Any) -> None:
         """The pod turns ready only after this."""
@@ -277,7 +278,7 @@ def install(deployment: str, model: str, folder: Path, fetcher: "list[str]") -> 
 
         return stream
 
-    replacements = {
+    replacements: dict[str, Any] = {
         "__init__": remember,
         "_resolve_lora_request": lambda _, name: getattr(name, "lora", None),
         "_generate_with_lora_admission_lock": lambda _, lora, start: start(lora),

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 from vllm.lora.punica_wrapper.punica_cpu import PunicaWrapperCPU
 
-Groups = list[tuple[int, Tensor]]
+Groups = Sequence[tuple[int, Tensor]]
 
 
 def _groups(slots: Tensor) -> Groups:
@@ -24,6 +24,9 @@ def _add(y: Tensor, x: Tensor, a: Tensor, b: Tensor, scale: float, groups: Group
 
 
 class Punica(PunicaWrapperCPU):
+    tokens: Groups = ()
+    samples: Groups = ()
+
     def update_metadata(self, *args: Any, **options: Any) -> None:
         super().update_metadata(*args, **options)
         self.tokens, self.samples = _groups(self.token_lora_indices), _groups(self.sampler_indices)
