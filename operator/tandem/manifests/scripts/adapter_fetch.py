@@ -77,7 +77,7 @@ def read(folder: Path) -> "tuple[Any, dict[str, list[int]]]":
     try:
         config = dict(json.loads((folder / CONFIG).read_bytes()))
         config["r"] = int(config["r"])
-    except (ValueError, TypeError, KeyError):
+    except (ValueError, TypeError, KeyError, OverflowError):
         raise UnfitError("InvalidAdapter", f"its {CONFIG} is not a JSON object with the rank r") from None
     try:
         with (folder / WEIGHTS).open("rb") as file:
