@@ -38,19 +38,26 @@ RETIRE_SECONDS = 30
 def watch(deployment: str, tell: "Callable[[Any], object]") -> None:
     """The API server and not the operator, so that a worker gets its adapters while the operator is down."""
     path = f"/apis/serving.tandem.dev/v1alpha1/namespaces/{os.environ['POD_NAMESPACE']}/inferencedeployments"
-    path += f"?watch=1&timeoutSeconds=300&fieldSelector=metadata.name%3D{deployment}"
+    path += f"?watch=1&allowWatchBookmarks=true&timeoutSeconds=300&fieldSelector=metadata.name%3D{deployment}"
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"])
+    seen = "0"  # With none, the server waits for its cache to be provably current, which an older etcd never shows.
     while True:
         connection = HTTPSConnection(
             host, port, timeout=330, context=ssl.create_default_context(cafile=ACCOUNT / "ca.crt")
         )
         try:
-            connection.request("GET", path, headers={"Authorization": f"Bearer {(ACCOUNT / 'token').read_text()}"})
+            headers = {"Authorization": f"Bearer {(ACCOUNT / 'token').read_text()}"}
+            connection.request("GET", f"{path}&resourceVersion={seen}", headers=headers)
             if (response := connection.getresponse()).status != 200:
+                seen = "0"
                 raise OSError(f"the API server answered {response.status}")
             for event in map(json.loads, response):
+                if event["type"] == "ERROR":
+                    seen = "0"
+                    raise OSError(event["object"].get("message"))
+                seen = event["object"]["metadata"]["resourceVersion"]
                 # One that was restored from a backup has no status yet.
-                if event["type"] != "ERROR" and event["object"].get("status", {}).get("observedGeneration", 0) > 0:
+                if event["object"].get("status", {}).get("observedGeneration", 0) > 0:
                     tell(event["object"]["status"].get("adapters", []))
         except Exception as error:
             print(f"cannot watch the adapters of {deployment}: {error}", flush=True)
