@@ -57,4 +57,9 @@ def placeholder_env(entries: Sequence[AdapterStatus] | None, revision: Revision)
 
 
 def watch_rule(owner: Metadata) -> Json:
-    return {"apiGroups": [keys.GROUP], "resources": [keys.PLURAL], "resourceNames": [owner.name], "verbs": ["watch"]}
+    return {
+        "apiGroups": [keys.GROUP],
+        "resources": [keys.PLURAL],
+        "resourceNames": [owner.name],
+        "verbs": ["list", "watch"],
+    }

@@ -94,7 +94,7 @@ def test_a_failure_shows_by_name_and_stalls_nothing():
 
 def test_workers_may_watch_their_own_deployment_only():
     (role,) = [child for child in plan(snapshot()).children.objects if child["kind"] == "Role"]
-    assert (role["rules"][-1]["resourceNames"], role["rules"][-1]["verbs"]) == (["qwen"], ["watch"])
+    assert (role["rules"][-1]["resourceNames"], role["rules"][-1]["verbs"]) == (["qwen"], ["list", "watch"])
 
 
 def test_a_placeholder_covers_the_adapters_that_its_revision_offers():

@@ -38,27 +38,33 @@ RETIRE_SECONDS = 30
 def watch(deployment: str, tell: "Callable[[Any], object]") -> None:
     """The API server and not the operator, so that a worker gets its adapters while the operator is down."""
     path = f"/apis/serving.tandem.dev/v1alpha1/namespaces/{os.environ['POD_NAMESPACE']}/inferencedeployments"
-    path += f"?watch=1&allowWatchBookmarks=true&timeoutSeconds=300&fieldSelector=metadata.name%3D{deployment}"
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"])
-    seen = "0"  # With none, the server waits for its cache to be provably current, which an older etcd never shows.
+
+    def get(query: str) -> Any:
+        headers = {"Authorization": f"Bearer {(ACCOUNT / 'token').read_text()}"}
+        connection.request("GET", f"{path}?fieldSelector=metadata.name%3D{deployment}{query}", headers=headers)
+        if (response := connection.getresponse()).status != 200:
+            raise OSError(f"the API server answered {response.status}")
+        return response
+
+    def take(body: Any) -> None:
+        # One that was restored from a backup has no status yet.
+        if body.get("status", {}).get("observedGeneration", 0) > 0:
+            tell(body["status"].get("adapters", []))
+
     while True:
-        connection = HTTPSConnection(
-            host, port, timeout=330, context=ssl.create_default_context(cafile=ACCOUNT / "ca.crt")
-        )
+        trust = ssl.create_default_context(cafile=ACCOUNT / "ca.crt")
+        connection = HTTPSConnection(host, port, timeout=330, context=trust)
         try:
-            headers = {"Authorization": f"Bearer {(ACCOUNT / 'token').read_text()}"}
-            connection.request("GET", f"{path}&resourceVersion={seen}", headers=headers)
-            if (response := connection.getresponse()).status != 200:
-                seen = "0"
-                raise OSError(f"the API server answered {response.status}")
-            for event in map(json.loads, response):
+            # A watch with no version to start from needs more of etcd than every cluster has.
+            listed = json.load(get(""))
+            for body in listed["items"]:
+                take(body)
+            since = listed["metadata"]["resourceVersion"]
+            for event in map(json.loads, get(f"&watch=1&timeoutSeconds=300&resourceVersion={since}")):
                 if event["type"] == "ERROR":
-                    seen = "0"
                     raise OSError(event["object"].get("message"))
-                seen = event["object"]["metadata"]["resourceVersion"]
-                # One that was restored from a backup has no status yet.
-                if event["object"].get("status", {}).get("observedGeneration", 0) > 0:
-                    tell(event["object"]["status"].get("adapters", []))
+                take(event["object"])
         except Exception as error:
             print(f"cannot watch the adapters of {deployment}: {error}", flush=True)
         connection.close()
