@@ -16,7 +16,7 @@ def write(folder, seed, rank=4, base=SMALL_MODEL, hidden=576, layers=(2, 9, 16, 
     for layer in layers:
         for side, shape in (("A", (rank, hidden)), ("B", (192, rank))):
             count = shape[0] * shape[1]
-            packed = struct.pack(f"<{count}f", *(seeded.gauss(0, 0.12) for _ in range(count)))
+            packed = struct.pack(f"<{count}f", *(seeded.gauss(0, 0.4) for _ in range(count)))
             about = {"dtype": "F32", "shape": shape, "data_offsets": [len(data), len(data) + len(packed)]}
             header[f"base_model.model.model.layers.{layer}.self_attn.{module}.lora_{side}.weight"] = about
             data += packed
