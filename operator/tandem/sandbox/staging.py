@@ -32,6 +32,7 @@ _CLUSTER_FIELDS = (
     *(f"{part}gpu.deviceClassName" for part in ("", *(f"{role}." for role in ROLES))),
     "kvTransfer.linkTest",
     "engine.compileCache",
+    *("model.adapterSettings", "model.adapters"),
 )
 _NIC_FIELDS = ("kvTransfer.transport", "kvTransfer.resources", "kvTransfer.devices")
 _GPU_KERNELS = tuple(
