@@ -115,6 +115,7 @@ def inference_deployment() -> Json:
             _column("Prefill", ".status.pools.prefill.readyReplicas", "integer"),
             _column("Decode", ".status.pools.decode.readyReplicas", "integer"),
             _column("URL", ".status.url"),
+            _column("Encode", ".status.pools.encode.readyReplicas", "integer", wide=True),
             _column("Revision", ".status.currentRevision", wide=True),
             _column("Transport", ".status.resolved.transport", wide=True),
             _column("Message", f"{ready}.message", wide=True),

@@ -35,6 +35,7 @@ STAMP_ANNOTATION = f"{GROUP}/stamp"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 """On the routers' Deployment, a digest of its spec. On a StatefulSet, a digest of the pods that started together."""
 
+ENCODE = "encode"
 PREFILL = "prefill"
 DECODE = "decode"
 ROUTER = "router"

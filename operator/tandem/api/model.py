@@ -139,6 +139,10 @@ class Model(Written):
     """Constrained decoding for JSON schemas and grammars."""
     speculative: Speculative | None = None
     """Speculative decoding."""
+    multimodal: bool | None = None
+    """Takes images. Default: on, if the model has a vision tower."""
+    allow_internal_media_urls: bool = Field(False, alias="allowInternalMediaURLs")
+    """Lets a request's media URLs use `http://` and name any address, also inside the cluster."""
     loop_guard: LoopGuard | None = None
     """Ends a reply that has collapsed into a loop. Only on vLLM."""
 

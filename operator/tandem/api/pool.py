@@ -1,4 +1,4 @@
-"""`spec.prefill` and `spec.decode`: one pool of workers."""
+"""`spec.encode`, `spec.prefill` and `spec.decode`: one pool of workers."""
 
 from typing import Annotated, Literal
 

@@ -10,6 +10,7 @@ from tandem.api.pool import AllToAll
 from tandem.api.spec import EngineName
 
 Transport = Literal["RDMA", "EFA", "TCP", "NVLink"]
+ImageProbe = Literal["Required", "Tried"]
 
 
 class Layout(Stored):
@@ -95,5 +96,7 @@ class Revision(Stored):
     queue_name: str = ""
     priority_class_name: str = ""
     warnings: tuple[str, ...] = ()
+    image_probe: ImageProbe | None = None
+    """Whether the canary is sent an image, and whether it fails if that does."""
     facts: Json | None = None
     """What sizing knew of the model, so that counts can be estimated for a later `workload` or `slo`."""

@@ -7,7 +7,7 @@ from pydantic import Field
 from tandem.api.base import Rule, Written
 from tandem.api.fidelity import Fidelity
 from tandem.api.fields import PRUNED, QUALIFIED_NAME, Arguments, FreeForm, Image, OptionalName, PoolName, Word
-from tandem.api.keys import DECODE, PREFILL
+from tandem.api.keys import DECODE, ENCODE, PREFILL
 from tandem.api.link_test import LinkTest
 from tandem.api.model import Model, Speculative
 from tandem.api.pool import Pool, PoolGpu
@@ -142,6 +142,8 @@ class Spec(Written):
     """The GPUs of every pool."""
     workers: Workers = Workers()
     """Pod settings for every pool."""
+    encode: Pool | None = None
+    """The pool that encodes images, on one GPU a replica. Without it, the pool that reads prompts does."""
     prefill: Pool | None = None
     """The pool that reads prompts. Without it, the decode pool does both phases."""
     decode: Pool
@@ -174,15 +176,32 @@ class Spec(Written):
     rules = (
         Rule(
             f"!has(self.prefill) || !has(self.decode) || {_cel_sleeps(PREFILL)} == {_cel_sleeps(DECODE)}",
-            lambda spec: len({pool.sleeps for pool in spec.pools.values()}) == 1,
+            lambda spec: len({pool.sleeps for pool in spec.language_pools.values()}) == 1,
             "autoscaling.minReplicas may be 0 only if it is 0 in both prefill and decode",
             "prefill",
+        ),
+        Rule(
+            f"!has(self.encode) || !has(self.decode) || {_cel_sleeps(ENCODE)} == {_cel_sleeps(DECODE)}",
+            lambda spec: not spec.encode or spec.encode.sleeps == spec.decode.sleeps,
+            "autoscaling.minReplicas may be 0 only if it is 0 in both encode and decode",
+            "encode",
+        ),
+        Rule(
+            "!has(self.encode) || !has(self.model) || !has(self.model.multimodal) || self.model.multimodal",
+            lambda spec: not spec.encode or spec.model.multimodal is not False,
+            "has nothing to encode while model.multimodal is false",
+            "encode",
         ),
         _positive("idleTimeout", "idle_timeout"),
     )
 
     @property
     def pools(self) -> dict[str, Pool]:
+        return {ENCODE: self.encode, **self.language_pools} if self.encode else self.language_pools
+
+    @property
+    def language_pools(self) -> dict[str, Pool]:
+        """Those that run the language model, and so have a layout and a KV cache."""
         return {PREFILL: self.prefill, DECODE: self.decode} if self.prefill else {DECODE: self.decode}
 
     @property
@@ -199,10 +218,10 @@ class Spec(Written):
 
     def speculation_of(self, role: str) -> Speculative | None:
         speculative = self.model.speculative
-        return speculative if speculative and speculative.pool in (None, role) else None
+        return speculative if speculative and role != ENCODE and speculative.pool in (None, role) else None
 
     def offload_of(self, role: str) -> int:
         """Bytes for each pod. Without a prefill pool, the decode pool is both."""
         offload = self.kv_cache.offload
-        applies = offload and (offload.pool in (None, role) or not self.disaggregated)
+        applies = offload and role != ENCODE and (offload.pool in (None, role) or not self.disaggregated)
         return size_bytes(offload.cpu_memory) if offload and applies else 0

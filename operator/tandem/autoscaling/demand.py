@@ -5,6 +5,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tandem.api.keys import PREFILL
 from tandem.autoscaling.backlog import LONGEST_STEP
 from tandem.autoscaling.fixed_part import FixedPart
 from tandem.autoscaling.prior import Prior
@@ -158,7 +159,7 @@ class DecodeDemand:
         if kv is None and not timed:  # nothing says how many requests a replica can hold
             return None if running else Demand(0, 0)
 
-        aim = _aim(limits.itl or math.inf, prior[0] if prior else 0, aggregated=len(sample.pools) == 1)
+        aim = _aim(limits.itl or math.inf, prior[0] if prior else 0, aggregated=PREFILL not in sample.pools)
         empty = min(self.fixed.seconds(prior, self._target.value), _MOST_FIXED * aim)
         fixed = min(empty / itl, 1) if itl > NEGLIGIBLE else 1
         work = min(pool.ready, running) * (1 - fixed)

@@ -104,7 +104,7 @@ class _Pool:
             self._needs, self._watched = Needs(self._role, self._recorded), 0.0
         if sample.at - self._read_at > STALE:
             self._asked = 0
-        self._read_at, self._ready = sample.at, pool.ready
+        self._read_at, self._ready, sample = sample.at, pool.ready, sample.seen_by(self._role)
         self._needs.read(sample, pool, scaling, limits, windows, desired=state.desired, prior=state.empty_itl)
         self._missing = ", ".join(self._needs.missing(sample, pool, scaling))
         # What was learned during an outage is too low, so it is watched out again, for up to a warm-up.

@@ -5,9 +5,10 @@ the previous sample.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from tandem.api.keys import ENCODE
 from tandem.api.roles import ROLES
 
 PERIOD = 5.0
@@ -44,6 +45,8 @@ class PoolSample:
     `dynamo_component_gpu_cache_usage_percent`, or the engines' `vllm:kv_cache_usage_perc`, `sglang:token_usage` or
     `trtllm_kv_cache_utilization`.
     """
+    requests_per_second: float | None = None
+    """Only for an encode pool, which sees a part of the traffic: the rate of `dynamo_component_requests_total`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,4 +78,12 @@ class Sample:
         def fullness(role: str) -> tuple[float, bool]:
             return (self.pools[role].queue_depth or 0) / (self.pools[role].ready or 1), ROLES[role].generates
 
-        return (self.refused_per_second or 0) if pool is self.pools[max(self.pools, key=fullness)] else 0
+        fullest = max((role for role in self.pools if role != ENCODE), key=fullness, default=None)
+        return (self.refused_per_second or 0) if fullest and pool is self.pools[fullest] else 0
+
+    def seen_by(self, role: str) -> "Sample":
+        """An encode pool's load is the images that reach it, whatever else arrives, and no router queues for it."""
+        if role != ENCODE:
+            return self
+        rate = self.pools[role].requests_per_second
+        return replace(self, requests_per_second=rate, refused_per_second=0, input_tokens_per_second=None)

@@ -5,7 +5,7 @@ import json
 import click
 
 from tandem.api.base import Json
-from tandem.api.keys import DECODE, PREFILL
+from tandem.api.keys import DECODE, ENCODE, PREFILL
 from tandem.api.resource import InferenceDeployment
 from tandem.api.revision import Placement
 from tandem.api.roles import ROLES
@@ -19,7 +19,7 @@ from tandem.cli.terminal import plain, show, table
 from tandem.manifests import router
 from tandem.plan.live_warnings import spec_warnings
 from tandem.revision.freeze import Lookups, freeze
-from tandem.sizing import catalog, fleet, transfer
+from tandem.sizing import catalog, fleet, transfer, vision
 from tandem.sizing.facts import ModelFacts
 from tandem.sizing.gpus import GIB
 from tandem.sizing.search import SIZES, Option, in_rack, over_tcp
@@ -61,6 +61,10 @@ def report(deployment: InferenceDeployment, config: Json | None) -> Json:
         },
         "warnings": list(spec_warnings(spec, revision, None)),
     }
+    if revision.image_probe:
+        found["model"]["images"] = True
+    if spec.encode and facts:
+        found["pools"][ENCODE]["weightBytes"] = vision.encoder_bytes(facts)
     if fabric := revision.resolved.fabric:
         found["kvTransfer"] = {"transport": fabric.transport}
         found["kvTransfer"] |= _transfer(spec, facts, planned.pools)
@@ -137,6 +141,8 @@ def _print(found: Json) -> None:
             f"{model['kvBytesPerToken'] / 1024:,.0f} KiB of KV a token in {model['kvFormat']}; "
             f"context {model['contextLength']:,}"
         )
+    if model.get("images"):
+        click.echo("It takes images.")
     for role, pool in found["pools"].items():
         _print_pool(role, pool)
     if moved := found.get("kvTransfer"):
@@ -176,6 +182,11 @@ def _print_pool(role: str, pool: Json) -> None:
     replicas = f"{least} to {most} replicas" if least < most else f"{least} replica{'s' * (least > 1)}"
     each = f"{pool['gpusPerReplica']} x {pool['gpuType'] or 'GPU'}"
     click.echo()
+    if role == ENCODE:
+        show(plain(f"{role}: {replicas} of {each}", "bold"))
+        weights = f"Each loads {_gib(pool['weightBytes'])} of weights. " if "weightBytes" in pool else ""
+        click.echo(f"{weights}Its speed is not estimated, and the estimates below leave it out.")
+        return
     show(plain(f"{role}: {replicas} of {each}, strategy {pool['strategy']}", "bold"))
     headers = ["", *(size.upper() for size in SIZES), "GPUS", "NODES"]
     if held := pool.get("memoryBytesPerGpu"):

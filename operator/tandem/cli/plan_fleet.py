@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import click
 
 from tandem.api.base import Json
+from tandem.api.keys import PREFILL
 from tandem.api.revision import Layout, Placement
 from tandem.api.spec import Spec
 from tandem.cli.terminal import plain, show, table
@@ -33,7 +34,7 @@ def _pays(apart: Fleet, together: Fleet) -> bool:
 
 def _fleet(each: Fleet) -> Json:
     return {
-        "mode": "disaggregated" if len(each.pools) > 1 else "aggregated",
+        "mode": "disaggregated" if PREFILL in each.pools else "aggregated",
         "gpus": each.gpus,
         "pools": {
             role: {"replicas": count} | each.pools[role].layout.to_json() for role, count in each.replicas.items()

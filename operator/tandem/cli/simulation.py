@@ -16,7 +16,7 @@ from tandem.api.base import Json
 from tandem.api.units import seconds
 from tandem.cli.errors import InputError
 from tandem.cli.reader import Manifest, blame
-from tandem.simulate import process
+from tandem.simulate import engines, process
 from tandem.simulate.errors import SimulationError
 from tandem.simulate.job import Outcome
 from tandem.simulate.setup import STARTUP, Setup
@@ -85,6 +85,7 @@ class Session:
 def session(manifest: Manifest, config: Json | None, startup: float) -> Iterator[Session]:
     name = manifest.deployment.spec.model.name
     with TemporaryDirectory(prefix="tandem-simulate-") as folder, blame(manifest), ExitStack() as stack:
+        engines.refuse_encoder(manifest.deployment.spec)
         if config:
             Path(folder, "config.json").write_text(json.dumps(config))
         setup = Setup(from_config(config), folder, startup) if config else Setup(catalog.lookup(name), name, startup)

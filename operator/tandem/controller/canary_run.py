@@ -158,7 +158,12 @@ class CanaryRun:
         disaggregated = keys.PREFILL in on.revision.templates
         for tries_left in reversed(range(_TRIES)):
             verdict = await canary.probe(
-                self._http, on.router, on.revision.served_name, on.decode, disaggregated=disaggregated
+                self._http,
+                on.router,
+                on.revision.served_name,
+                on.decode,
+                disaggregated=disaggregated,
+                image=on.revision.image_probe,
             )
             if verdict.reason != "RequestFailed" or not tries_left:
                 break
@@ -180,6 +185,7 @@ class CanaryRun:
     async def _placeholder_seen(self) -> bool:
         try:
             async with asyncio.timeout(_PLACEHOLDER_WAIT):
+                # Until the probe has passed, the routers see no worker of the revision, so this is no real encoder.
                 while not await self._all_routers(lambda workers: routing.PLACEHOLDER in workers):
                     await asyncio.sleep(_POLL)
         except TimeoutError:

@@ -10,7 +10,8 @@ import orjson
 
 from tandem.api.base import Json
 from tandem.api.keys import HTTP_PORT
-from tandem.dataplane import collapse, transfer_counters
+from tandem.api.revision import ImageProbe
+from tandem.dataplane import collapse, picture, transfer_counters
 from tandem.dataplane.http import FAILURES, Http, url
 from tandem.dataplane.transfer import FAULTS
 from tandem.dataplane.transfer_counters import TransferCounters
@@ -65,12 +66,14 @@ async def probe(
     decode_workers: Sequence[Worker],
     *,
     disaggregated: bool,
+    image: ImageProbe | None = None,
     deadline: float = DEADLINE,
 ) -> Verdict:
     before = await transfer_counters.gather(http, decode_workers) if disaggregated else {}
     try:
         async with asyncio.timeout(deadline):
             path, replies = await _converse(http, router_ip, served_name)
+            blind = await _show_image(http, router_ip, served_name) if image else None
     except TimeoutError:
         return Verdict(False, "RequestFailed", f"The probe requests did not finish within {deadline:g}s.")
     except _Failed as failure:
@@ -78,16 +81,20 @@ async def probe(
     if problem := _degenerate(replies):
         return Verdict(False, "OutputCollapsed", f"{problem} Check the image, quantization and KV cache settings.")
 
+    if blind and image == "Required":
+        return Verdict(False, "RequestFailed", f"A probe request with an image failed: {blind}")
+    note = blind and f"It answers text, but a request with an image failed: {blind} See spec.model.multimodal."
+
     passed = f"{len(replies)} streamed requests to {path} were answered."
     if not disaggregated:
-        return Verdict(True, "ProbePassed", passed)
+        return Verdict(True, "ProbePassed", passed, note)
     gain = await _evidence_since(http, decode_workers, before)
     # The pair takes live traffic too, of which decode may compute much by right. Of the probe's prompts it may not.
     if gain.failures or gain.receives_nothing:
         fault = "TransfersFailing" if gain.failures else "PromptsRecomputed"
         return Verdict(False, fault, f"A new decode worker {FAULTS[fault]}")
     unproven = "The decode workers gave no evidence of KV transfer, so it is unchecked. The mocker never gives any."
-    return Verdict(True, "ProbePassed", passed, None if gain.transfers else unproven)
+    return Verdict(True, "ProbePassed", passed, note or (None if gain.transfers else unproven))
 
 
 def _degenerate(replies: Sequence[_Reply]) -> str | None:
@@ -136,6 +143,18 @@ async def _converse(http: Http, ip: str, model: str) -> tuple[str, list[_Reply]]
             replies.append(reply)
         return path, replies
     raise refusals[0]
+
+
+async def _show_image(http: Http, ip: str, model: str) -> str | None:
+    """Why a request with an image failed, if it did. The colours are new, so that no cache can answer for the tower."""
+    image = {"type": "image_url", "image_url": {"url": picture.data_url(*map(secrets.token_bytes, (3, 3)))}}
+    content = [image, {"type": "text", "text": "Name the two colours in this picture."}]
+    body = {"model": model, "stream": True, "max_tokens": _MAX_TOKENS // 4}
+    try:
+        reply = await _ask(http, ip, _CHAT, body | {"messages": [{"role": "user", "content": content}]})
+    except _Failed as failure:
+        return str(failure)
+    return _degenerate([reply]) if reply.finish_reason == "length" else None
 
 
 def _request(model: str, path: str, topic: str, long: bool) -> Json:

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
+from tandem.api.keys import ENCODE
 from tandem.autoscaling.signals import PoolSample, Sample, UtilizationSource
 from tandem.dataplane.dcgm import GpuSource
 from tandem.dataplane.exposition import known
@@ -35,6 +36,8 @@ class Collector:
         self._http = http
         self._gpus = gpus
         self._rates = Rates()
+        self._encoded: dict[str, tuple[float, float]] = {}
+        """By pod: when it was last read, and its count of requests then."""
 
     async def sample(self, targets: Targets, now: float) -> Sample:
         pools = _ready_replicas(targets)
@@ -53,12 +56,16 @@ class Collector:
         )
         by_pod = {worker.pod: seen for worker, seen in zip(serving, loads, strict=True)}
         rates = self._rates.update(dict(zip(targets.routers, routers, strict=True)), now)
+        sampled = {
+            role: _pool(pool, targets.starting.get(role, 0), by_pod, gpus, _pending(routers, role))
+            for role, pool in pools.items()
+        }
+        if ENCODE in sampled:
+            encoders = {pod.pod: by_pod[pod.pod] for pod in serving if pod.role == ENCODE}
+            sampled[ENCODE] = replace(sampled[ENCODE], requests_per_second=self._encoder_rate(encoders, now))
         return Sample(
             at=now,
-            pools={
-                role: _pool(pool, targets.starting.get(role, 0), by_pod, gpus, _pending(routers, role))
-                for role, pool in pools.items()
-            },
+            pools=sampled,
             in_flight=_whole((known(seen.in_flight) if seen else None for seen in routers), sum),
             requests_per_second=known(rates.requests_started_total),
             refused_per_second=known(rates.requests_total),
@@ -68,6 +75,16 @@ class Collector:
             ttft_seconds=_ratio(rates.time_to_first_token_seconds_sum, rates.time_to_first_token_seconds_count),
             itl_seconds=_ratio(rates.inter_token_latency_seconds_sum, rates.inter_token_latency_seconds_count),
         )
+
+    def _encoder_rate(self, encoders: Mapping[str, Load | None], now: float) -> float | None:
+        counts = {pod: seen.arrived for pod, seen in encoders.items() if seen and seen.arrived is not None}
+        rates: list[float | None] = []
+        for pod in encoders:
+            then, before = self._encoded.get(pod, (now, 0.0))
+            counted = pod in counts and now > then and counts[pod] >= before
+            rates.append((counts[pod] - before) / (now - then) if counted else None)
+        self._encoded = {pod: (now, count) for pod, count in counts.items()}
+        return _estimate(rates, sum)
 
 
 def _ready_replicas(targets: Targets) -> dict[str, list[list[Worker]]]:

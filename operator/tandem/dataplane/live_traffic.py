@@ -65,6 +65,7 @@ async def read(http: Http, pods: Pods, now: float) -> Reading:
 
 
 async def _side(http: Http, workers: Sequence[Worker]) -> Side:
+    workers = [worker for worker in workers if ROLES[worker.role].kv_direction]  # An encoder's errors show in these.
     replies = await asyncio.gather(*(_WORKER.scrape(http, url(pod.ip, SYSTEM_PORT, "/metrics")) for pod in workers))
     prefill: dict[str, WorkerReading | None] = {}
     decode: dict[str, WorkerReading | None] = {}

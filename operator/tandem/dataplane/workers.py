@@ -11,6 +11,7 @@ from tandem.dataplane.exposition import Metrics, Reader, known
 from tandem.dataplane.http import Http, url
 
 _IN_FLIGHT = "dynamo_component_inflight_requests"
+_ARRIVED = "dynamo_component_requests_total"
 _DYNAMO_KV = "dynamo_component_gpu_cache_usage_percent"
 _VLLM_WAITING_BY_REASON = "vllm:num_requests_waiting_by_reason"
 _SGLANG_WAITING_FOR_KV_ROOM = "sglang:num_decode_prealloc_queue_reqs"
@@ -29,7 +30,7 @@ _KV = (
     "trtllm:kv_cache_usage_perc",
 )
 READER = Reader(
-    [_IN_FLIGHT, _VLLM_WAITING_BY_REASON, _SGLANG_WAITING_FOR_KV_ROOM, *_KV]
+    [_IN_FLIGHT, _ARRIVED, _VLLM_WAITING_BY_REASON, _SGLANG_WAITING_FOR_KV_ROOM, *_KV]
     + [name for names in _WAITING.values() for name in names]
 )
 
@@ -53,6 +54,8 @@ class Load:
     in_flight: float
     waiting: float | None
     kv: float | None
+    arrived: float | None = None
+    """Requests since it started."""
 
 
 async def load(http: Http, worker: Worker, followers: Sequence[Worker] = ()) -> Load | None:
@@ -69,7 +72,8 @@ async def load(http: Http, worker: Worker, followers: Sequence[Worker] = ()) -> 
     waiting = _waiting(Metrics.joined([metrics, *filter(None, others)]), worker, in_flight)
     if None in others and in_flight and not waiting:
         waiting = None  # The backlog may be on the pod that did not answer.
-    return Load(in_flight, waiting, _kv(metrics, worker, in_flight))
+    arrived = known(metrics.total(_ARRIVED, dynamo_endpoint="generate"))
+    return Load(in_flight, waiting, _kv(metrics, worker, in_flight), arrived)
 
 
 def _waiting(metrics: Metrics, worker: Worker, in_flight: float) -> float | None:

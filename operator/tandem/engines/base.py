@@ -57,7 +57,7 @@ class Worker:
 
     @property
     def reads_prompts(self) -> bool:
-        return ROLES[self.role].reads_prompts or not self.spec.disaggregated
+        return ROLES[self.role].reads_prompts or (ROLES[self.role].generates and not self.spec.disaggregated)
 
     @property
     def batch_tokens(self) -> int | None:

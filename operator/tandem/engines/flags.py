@@ -155,6 +155,19 @@ def check_agreement(prefill: CommandLine, decode: CommandLine, report: Report) -
                 )
 
 
+def check_encoder_agreement(encode: CommandLine, reader: CommandLine, report: Report) -> None:
+    """Refuses flags under which the encoder would make or send embeddings otherwise than their reader expects."""
+    for line, other in ((encode, reader), (reader, encode)):
+        for flag in line.flags:
+            differing = [name for name in flag.values if line.written[name] != other.written.get(name)]
+            if _touch(differing, encode.engine.shared) and not flag.path.startswith("spec.engine"):
+                report.refuse(
+                    flag.path,
+                    f"{flag.words[0].partition('=')[0]} must be the same in encode and {reader.worker.role}; move it to"
+                    " spec.engine.extraArgs",
+                )
+
+
 def _effective(line: CommandLine, name: str) -> object:
     return line.written.get(name, next((setting.value for setting in line.settings if setting.flag == name), None))
 

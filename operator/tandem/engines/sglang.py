@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tandem.engines import base, batch, experts, parsers
+from tandem.engines import base, batch, experts, images, parsers
 from tandem.engines.base import LEADER, PARALLELISM, RENDEZVOUS_PORT, Engine, Ranks, Report, Setting, Worker, words
 from tandem.sizing import rules
 from tandem.sizing.gpus import BLACKWELL
@@ -74,6 +74,7 @@ def _settings(worker: Worker) -> list[Setting]:
         *base.parser_settings(spec),
         Setting("--reasoning-parser", parsers.IN_SGLANG.get(model.reasoning_parser or "")),
         *_speculation(worker),
+        *images.sglang(worker),
         Setting("--max-running-requests", batch.sglang(worker)),
         Setting("--kv-events-config", base.KV_EVENTS),
         Setting("--enable-metrics", True),

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from tandem.api.keys import CLIQUE_LABEL
+from tandem.api.keys import CLIQUE_LABEL, ENCODE
 from tandem.api.problems import Problem, Refusal
 from tandem.api.revision import Fabric, Placement
 from tandem.api.roles import ROLES
@@ -17,8 +17,21 @@ _RDMA_PREFIX = "rdma/"
 _INSIDE_A_NODE = "cuda_copy,cuda_ipc,sm,self"
 
 
-def needed(spec: Spec, pools: Mapping[str, Placement]) -> bool:
-    return spec.disaggregated or any(placement.nodes > 1 for placement in pools.values())
+def needed(pools: Mapping[str, Placement]) -> bool:
+    return len(pools) > 1 or any(placement.nodes > 1 for placement in pools.values())
+
+
+def of_pool(fabric: Fabric | None, role: str) -> Fabric | None:
+    """Embeddings go by UCX into host memory, so an encoder has no use for EFA or for a rack's NVLink."""
+    if not fabric or role != ENCODE or fabric.transport == "RDMA":
+        return fabric
+    if fabric.transport == "NVLink" and fabric.has_nics:
+        return Fabric(transport="RDMA", resources=fabric.resources)
+    return Fabric(transport="TCP")
+
+
+def _language(pools: Mapping[str, Placement]) -> dict[str, Placement]:
+    return {role: placement for role, placement in pools.items() if role != ENCODE}
 
 
 def choose(
@@ -33,8 +46,13 @@ def choose(
     if spec.engine.name == "mocker" and transport == "Auto":
         return Fabric(transport="TCP", why="the mocker only simulates transfers")
     hosts = {role: hosts_of(placement, nodes or ()) for role, placement in pools.items()}
-    offered = [{name for node in some for name, count in node.allocatable.items() if count} for some in hosts.values()]
-    everywhere = set.intersection(*offered)
+    offered = {
+        role: {name for node in some for name, count in node.allocatable.items() if count}
+        for role, some in hosts.items()
+    }
+    if ENCODE in offered:
+        offered[ENCODE].add(EFA_RESOURCE)  # It does without: see `of_pool`.
+    everywhere = set.intersection(*offered.values())
     rdma = dict.fromkeys(sorted(name for name in everywhere if name.startswith(_RDMA_PREFIX))[:1], 1)
     efa = efa_resources(pools, nodes or ())
     if transport != "Auto":
@@ -63,9 +81,9 @@ def advise(
         message = f"{name} is not a NIC; parallelism sets the number of GPUs, and podTemplate the CPU and memory"
         report.refuse("spec.kvTransfer.resources", message)
     if fabric.transport == "NVLink":
-        _advise_rack(spec, pools, fabric, report)
+        _advise_rack(spec, _language(pools), fabric, report)
     if spec.engine.name != "mocker":
-        if fabric.transport == "EFA" and spec.disaggregated and any(map(_leaves_room, pools.values())):
+        if fabric.transport == "EFA" and spec.disaggregated and any(map(_leaves_room, _language(pools).values())):
             message = (
                 "EFA may fail to move KV between two pods on the same node, so prefill and decode prefer different"
                 " nodes; keep enough of them for that"
@@ -169,7 +187,7 @@ def efa_resources(pools: Mapping[str, Placement], nodes: Sequence[Node]) -> dict
     """A pod's share of a node's adapters, which are not shared, follows its share of the GPUs."""
     shares = [
         node.allocatable[EFA_RESOURCE] * placement.gpus_per_pod // node.allocatable[placement.gpu_resource]
-        for placement in pools.values()
+        for placement in _language(pools).values()
         for node in hosts_of(placement, nodes)
         if node.allocatable.get(EFA_RESOURCE)
     ]

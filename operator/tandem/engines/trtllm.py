@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from tandem.api.model import DRAFTLESS
 from tandem.api.roles import ROLES
-from tandem.engines import base, experts
+from tandem.engines import base, experts, images
 from tandem.engines.base import PARALLELISM, Engine, Ranks, Report, Setting, Worker, words
 
 KV_DTYPES = words("auto fp8 nvfp4")
@@ -50,6 +50,7 @@ def _settings(worker: Worker) -> list[Setting]:
         Setting("--trtllm.enable_chunked_prefill", worker.reads_prompts),
         *_speculation(worker),
         *_balancer(worker),
+        images.switch(worker),
     ]
 
 

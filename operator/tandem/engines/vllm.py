@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 from tandem.api.base import Json
 from tandem.api.roles import ROLES
-from tandem.engines import base, batch, experts, parsers
+from tandem.engines import base, batch, experts, images, parsers
 from tandem.engines.base import LEADER, PARALLELISM, RENDEZVOUS_PORT, Engine, Ranks, Report, Setting, Worker, words
 from tandem.sizing import rules
 
@@ -81,6 +81,7 @@ def _settings(worker: Worker) -> list[Setting]:
         # Only its memory can be mapped from another node.
         Setting("--enable-cumem-allocator", worker.in_rack and spec.disaggregated),
         *_speculation(worker),
+        *images.vllm(worker),
     ]
 
 
@@ -117,8 +118,8 @@ def _connector(worker: Worker) -> list[Setting]:
     placement = worker.placement
     chosen: list[Json] = []
     role = "kv_both"
-    if worker.spec.disaggregated:
-        role = _CONNECTOR_ROLES[ROLES[worker.role].kv_direction]
+    if worker.spec.disaggregated and (direction := ROLES[worker.role].kv_direction):
+        role = _CONNECTOR_ROLES[direction]
         chosen.append(_named("NixlConnector", role, backends=["LIBFABRIC" if worker.efa else "UCX"]))
     if worker.offload:
         # Every pod of a data rank that spans nodes maps the rank's whole amount.
@@ -265,6 +266,7 @@ ENGINE = Engine(
     ranks=_ranks,
     env=_env,
     check=_check,
+    host_memory=images.vllm_host_memory,
     fixed={
         **base.DYNAMO_FIXED,
         **dict.fromkeys((*_SHORT.values(), "--master-addr", "--master-port", "--headless"), PARALLELISM),

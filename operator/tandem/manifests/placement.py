@@ -47,7 +47,7 @@ def affinity(owner: Metadata, revision: str, worker: Worker, nodes: Sequence[Nod
         return {"topologyKey": key, "labelSelector": peers}
 
     found: Json = {}
-    others = [role for role in worker.spec.pools if role != worker.role]
+    others = [role for role in worker.spec.language_pools if role != worker.role]
     if takes_gpus(worker) and (of_type := node_affinity(worker.placement.gpu_type, nodes)):
         found["nodeAffinity"] = of_type
     # The first pod matches its own term, and so may go anywhere.

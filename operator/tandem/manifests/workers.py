@@ -9,7 +9,7 @@ from tandem.api.base import Json
 from tandem.api.resource import Metadata
 from tandem.api.site import Node
 from tandem.api.units import seconds
-from tandem.engines import checks, transport
+from tandem.engines import checks, images, transport
 from tandem.engines.base import POD_IP, RENDEZVOUS_PORT, Ranks, Reference, Report
 from tandem.engines.flags import CommandLine
 from tandem.manifests import common, defaults, devices, names, queueing, scripts
@@ -150,7 +150,7 @@ def _resources(line: CommandLine) -> tuple[Json, str]:
     gpus = worker.placement.gpus_per_pod
     # Little enough to fit the smallest cloud machines that have that many GPUs. NIXL's progress thread, of which each
     # GPU has one, polls without a pause and has no setting for it.
-    cores = (3 if worker.spec.disaggregated else 2) * gpus
+    cores = (3 if len(worker.spec.pools) > 1 else 2) * gpus
     cpu, memory = ("50m", 128 * _MIB) if worker.spec.engine.name == "mocker" else (str(cores), 8192 * _MIB * gpus)
     size = _quantity(memory + line.engine.offload(worker) + line.engine.host_memory(worker))
     counted = {worker.placement.gpu_resource: gpus} if takes_gpus(worker) and not worker.placement.device_class else {}
@@ -182,6 +182,7 @@ def _env(owner: Metadata, revision: str, line: CommandLine) -> list[Json]:
         "DYN_GRACEFUL_SHUTDOWN_GRACE_PERIOD_SECS": KV_READ_SECONDS,
         **line.engine.env(line.worker),
         **transport.env(line.worker),
+        **images.env(line.worker),
         **(RACK_ENV if pairs_by_rack(line.worker) else {}),
     }
     if line.worker.spec.engine.name == "mocker":

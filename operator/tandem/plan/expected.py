@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tandem.api.keys import ENCODE
 from tandem.api.revision import Revision
 from tandem.api.spec import Spec
 from tandem.sizing import catalog, fleet, workload
@@ -24,7 +25,7 @@ def warnings(spec: Spec, revision: Revision, *, offline: bool) -> Iterator[str]:
     if not (traffic := spec.workload) or revision.engine == "mocker":
         return
     facts = catalog.restore(revision.facts)
-    if not (facts and all(pool.gpu_type in GPUS for pool in revision.resolved.pools.values())):
+    if not (facts and all(pool.gpu_type in GPUS for role, pool in revision.resolved.pools.items() if role != ENCODE)):
         yield "spec.workload: not used, as the model or the GPU was not known when the workers' layout was chosen"
         return
     tokens, context = traffic.input_tokens + traffic.output_tokens, workload.of(spec, facts).context
@@ -41,5 +42,6 @@ def warnings(spec: Spec, revision: Revision, *, offline: bool) -> Iterator[str]:
         if count > (most := pool.bounds[1]):
             field = "autoscaling.maxReplicas" if pool.autoscaling else "replicas"
             yield f"spec.{role}.{field}: {rate} (spec.workload) need about {count} replicas, and this allows {most}"
-    if (budget := spec.gpu.budget) and needed.gpus > budget:
-        yield f"spec.gpu.budget: {rate} (spec.workload) need about {needed.gpus} GPUs, and this allows {budget}"
+    gpus = needed.gpus + (spec.encode.bounds[0] if spec.encode else 0)
+    if (budget := spec.gpu.budget) and gpus > budget:
+        yield f"spec.gpu.budget: {rate} (spec.workload) need about {gpus} GPUs, and this allows {budget}"

@@ -9,9 +9,10 @@ from tandem.plan.snapshot import Snapshot
 
 
 def _workers(snapshot: Snapshot) -> Iterator[Pod]:
-    for (name, _), members in snapshot.members.items():
+    for (name, role), members in snapshot.members.items():
         resolved = snapshot.revisions[name].resolved
-        if resolved.fabric and resolved.fabric.transport == "NVLink" and len(resolved.pools) > 1:
+        paired = keys.PREFILL in resolved.pools and role != keys.ENCODE
+        if resolved.fabric and resolved.fabric.transport == "NVLink" and paired:
             yield from members.pods
 
 

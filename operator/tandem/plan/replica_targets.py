@@ -37,7 +37,7 @@ def _first_count(snapshot: Snapshot, goal: str, role: str) -> int | None:
     if snapshot.status.sleep or (before and before.last_scale):
         return None
     fleet = expected.fleet_for(snapshot.spec, snapshot.revisions[goal])
-    return fleet.replicas[role] if fleet else None
+    return fleet.replicas.get(role) if fleet else None
 
 
 def _requested_count(snapshot: Snapshot, goal: str, role: str, pool: Pool, gpus: int) -> tuple[int, Cause]:

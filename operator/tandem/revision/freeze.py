@@ -13,7 +13,7 @@ from tandem.api.resource import InferenceDeployment
 from tandem.api.revision import Fabric, Placement, Resolved, Revision
 from tandem.api.site import Node, Site
 from tandem.api.spec import Spec
-from tandem.engines import batch, checks, experts, flags, parsers, transport
+from tandem.engines import batch, checks, experts, flags, images, parsers, transport, vllm_encoder
 from tandem.engines.base import Report, Worker
 from tandem.engines.registry import ENGINES
 from tandem.manifests import weights, workers
@@ -81,7 +81,8 @@ def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previo
     for role, placement in pools.items():
         worker = Worker(spec, role, placement, fabric, facts, located.paths[MODEL], located.paths.get(DRAFT))
         worker = replace(worker, all_to_all=experts.resolve(worker, carried, batch.decode_step, report))
-        lines[role] = flags.CommandLine(ENGINES[spec.engine.name], worker)
+        engine = vllm_encoder.ENGINE if role == keys.ENCODE else ENGINES[spec.engine.name]
+        lines[role] = flags.CommandLine(engine, replace(worker, fabric=transport.of_pool(fabric, role)))
     if site.assigned_user_ids and fabric and fabric.has_nics and spec.engine.name != "mocker":
         message = "with NICs, workers ask for root and IPC_LOCK; let their service account use an SCC that allows those"
         report.warn("spec.kvTransfer.transport", message)
@@ -107,6 +108,7 @@ def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previo
         queue_name=spec.scheduling.queue_name,
         priority_class_name=spec.scheduling.priority_class_name,
         warnings=tuple(dict.fromkeys(report.warnings)),
+        image_probe=images.probe(spec, facts),
         facts=catalog.store(facts),
     )
     limits.check_revision(spec, revision, len(lookups.nodes or ()))
@@ -127,7 +129,7 @@ def _facts(spec: Spec, lookups: Lookups, report: Report) -> ModelFacts | None:
         return weighed(from_config(lookups.config), lookups.checkpoint, claimed)
     except Refusal as refusal:
         # The engine may well read what Tandem cannot, so sizes that are written out still run.
-        if not all(written_sizes(spec, role) for role in spec.pools):
+        if not all(written_sizes(spec, role) for role in spec.language_pools):
             raise
         report.warnings += map(str, refusal.problems)
         return None
@@ -138,8 +140,9 @@ def _size(
 ) -> Sizing:
     pools = {role: placement for role, placement in (earlier.pools if earlier else {}).items() if role in spec.pools}
     same_gpu = {role: placement for role, placement in pools.items() if f"{role}.gpu" in kept}
-    if earlier and keys.DECODE in same_gpu and spec.prefill and spec.gpu_of(keys.PREFILL) == spec.gpu_of(keys.DECODE):
-        same_gpu.setdefault(keys.PREFILL, same_gpu[keys.DECODE])  # A new pool goes on the GPUs already chosen.
+    for role in spec.pools:
+        if keys.DECODE in same_gpu and spec.gpu_of(role) == spec.gpu_of(keys.DECODE):
+            same_gpu.setdefault(role, same_gpu[keys.DECODE])  # A new pool goes on the GPUs already chosen.
     keep = [role for role in pools if f"{role}.layout" in kept]
     if pools.keys() - same_gpu.keys():
         # The nodes are read again. If they have all been scaled away, what they last were still stands.
@@ -156,7 +159,7 @@ def _fabric(
     kept: bool,
     report: Report,
 ) -> Fabric | None:
-    if not transport.needed(spec, pools):
+    if not transport.needed(pools):
         return None
     fabric = earlier.fabric if earlier else None
     if earlier and fabric and kept:
@@ -216,6 +219,7 @@ def _templates(
     parsers.check(spec, report)
     for role, line in lines.items():
         line.check(report)
+        images.check(line.worker, line.written, report)
         checks.check_gang(line, report)
         try:
             generated = workers.build_pod_template(deployment.metadata, name, line, image, located, nodes)
@@ -226,5 +230,7 @@ def _templates(
         flags.check_agreement(lines[keys.PREFILL], lines[keys.DECODE], report)
         if len(templates) == len(lines):
             checks.check_pods_agree(templates, report)
+    if spec.encode:
+        flags.check_encoder_agreement(lines[keys.ENCODE], lines.get(keys.PREFILL, lines[keys.DECODE]), report)
     report.settle()
     return templates

@@ -12,6 +12,8 @@ read from those counts, so a restart loses nothing. On each pass it does this:
 5. Applies the budget: counts go down at once, and up only while the GPUs of all live pods still fit.
 6. Keeps a leaving revision's last pair until it is closed to requests, and its decode replica until prefill has gone.
 
+An encode pool is one more member of the "pair". Its last replica stays until the pool that reads prompts has gone.
+
 For example, with targets of 2 prefill and 4 decode replicas (written 2+4, so n is 4) and GPUs to spare:
 
     new, ready     level   old, next   new, next
@@ -52,7 +54,9 @@ class _Shortfall(NamedTuple):
 def next_step(state: RolloutInput) -> RolloutStep:
     if not any(state.targets.values()):
         return RolloutStep(
-            _decode_last(state, {name: dict.fromkeys(revision.pools, 0) for name, revision in state.revisions.items()})
+            _readers_first(
+                state, {name: dict.fromkeys(revision.pools, 0) for name, revision in state.revisions.items()}
+            )
         )
 
     limits = {name: state.kept.get(name, state.revisions[name].counts) for name in state.old}
@@ -84,7 +88,7 @@ def next_step(state: RolloutInput) -> RolloutStep:
     counts = _within_budget(state, line)
     closing = frozenset(name for name in state.old if not any(counts[name].values()) and _closes_first(state, name))
     counts |= {name: dict.fromkeys(counts[name], 1) for name in closing}
-    return RolloutStep(_decode_last(state, counts), kept, freeing, blocked, closing)
+    return RolloutStep(_readers_first(state, counts), kept, freeing, blocked, closing)
 
 
 def _closes_first(state: RolloutInput, name: str) -> bool:
@@ -94,13 +98,14 @@ def _closes_first(state: RolloutInput, name: str) -> bool:
     return revision.open and revision.can_serve and elsewhere and name not in state.condemned
 
 
-def _decode_last(state: RolloutInput, counts: Counts) -> Counts:
-    """Keeps a leaving revision's last decode replica until its prefill pods are gone: their prompts still need it."""
+def _readers_first(state: RolloutInput, counts: Counts) -> Counts:
+    """Keeps one replica of each other pool of a leaving revision until its readers of prompts, which need it, are gone."""
     result = dict(counts)
     for name, revision in state.revisions.items():
-        prefill, decode = revision.pools.get(PREFILL), revision.pools[DECODE]
-        if prefill and (prefill.ready or prefill.leaving) and decode.ready and not any(counts[name].values()):
-            result[name] = counts[name] | {DECODE: min(1, decode.replicas)}
+        first = PREFILL if PREFILL in revision.pools else DECODE
+        if (revision.pools[first].ready or revision.pools[first].leaving) and not any(counts[name].values()):
+            needed = {role: pool for role, pool in revision.pools.items() if role != first and pool.ready}
+            result[name] = counts[name] | {role: min(1, pool.replicas) for role, pool in needed.items()}
     return result
 
 

@@ -1,4 +1,4 @@
-"""Moves both pools from the old revisions to the goal in proportion.
+"""Moves all pools from the old revisions to the goal in proportion.
 
 Dynamo splits traffic between revisions by decode count, so each needs prefill to match. A rollout therefore climbs
 through levels: at level k of n, the goal has k/n of each target, and the old revisions keep (n - k)/n of theirs.

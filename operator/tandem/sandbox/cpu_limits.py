@@ -38,16 +38,16 @@ def of_model(facts: ModelFacts) -> Iterator[Problem]:
         "recurrent layers": facts.attention.state_bytes,
         "sliding-window or sparse attention": any(cache.window or cache.reads for cache in facts.attention.caches),
         "quantized weights": facts.precision.quantized,
-        "a vision encoder": facts.encoder_parameters,
+        "a vision encoder other than Qwen2.5-VL's": facts.encoder_parameters and facts.vision_family != "qwen2_5_vl",
     }
     if found := [feature for feature, has in lacking.items() if has]:
-        message = f"the CPU runs only dense text models with full attention, and this one has {', '.join(found)}"
+        message = f"the CPU runs only dense models with full attention, and this one has {', '.join(found)}"
         yield Problem("spec.model.name", f"{message}; {_MOCKER}")
 
 
 def of_files(config: Json, files: Collection[str], tokenizer: Json) -> Iterator[Problem]:
     """`tokenizer` is tokenizer_config.json."""
-    if not re.search("CausalLM|LMHead", str(config.get("architectures") or "CausalLM")):
+    if not re.search("CausalLM|LMHead|Qwen2_5_VL", str(config.get("architectures") or "CausalLM")):
         yield Problem("spec.model.name", "this model does not generate text; name a chat model")
     elif not any(file.endswith(".safetensors") for file in files):
         yield Problem("spec.model.name", f"the demo loads only safetensors, and this model has none; {_MOCKER}")

@@ -36,7 +36,7 @@ _NIC_FIELDS = ("kvTransfer.transport", "kvTransfer.resources", "kvTransfer.devic
 _GPU_KERNELS = tuple(
     f"{role}.parallelism.{name}" for role in ROLES for name in ("allToAll", "expertBalancing", "decodeContext")
 )
-_MODEL_FIELDS = ("model.loopGuard", "rollout.canary.fidelity.maxDivergence")
+_MODEL_FIELDS = ("encode", "model.loopGuard", "rollout.canary.fidelity.maxDivergence")
 _ENGINE_FIELDS = tuple(f"{part}.extraArgs" for part in ("engine", *ROLES))
 
 

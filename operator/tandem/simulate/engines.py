@@ -39,7 +39,14 @@ def as_timed(spec: Spec) -> Spec:
     return spec.model_copy(update={"engine": spec.engine.model_copy(update={"name": "vllm"})})
 
 
+def refuse_encoder(spec: Spec) -> None:
+    if spec.encode:
+        message = "Dynamo's simulator has no images and no encoder; remove this pool to simulate or tune the others"
+        raise Refusal([Problem("spec.encode", f"{message}, and count an image's tokens as part of the prompt")])
+
+
 def planned(spec: Spec, facts: ModelFacts | None) -> Sizing:
+    refuse_encoder(spec)
     sizing = size(as_timed(spec), facts, None)
     if sizing.workload is None:
         message = "is not in the built-in table of models; pass its config.json with --model-config"

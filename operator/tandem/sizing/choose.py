@@ -29,6 +29,8 @@ def ranked(spec: Spec, searches: Mapping[str, PoolSearch], options: Mapping[str,
     least = [spec.pools[role].bounds[0] for role in searches]
     fast = [spec.pools[role].parallelism.strategy == "Latency" for role in searches]
     budget = spec.gpu.budget
+    if budget and spec.encode:
+        budget = max(1, budget - spec.encode.bounds[0])
     frugal = not (budget or spec.slo.itl or spec.slo.ttft)
     rate = spec.workload.requests_per_second if spec.workload and not any(fast) else None
 
@@ -58,7 +60,9 @@ def service(spec: Spec, servers: Mapping[str, Server]) -> Service:
 
 
 def _service(spec: Spec, choice: Choice) -> Service | None:
-    servers = {role: each.estimate.server for role, each in zip(spec.pools, choice, strict=True) if each.estimate}
+    servers = {
+        role: each.estimate.server for role, each in zip(spec.language_pools, choice, strict=True) if each.estimate
+    }
     return service(spec, servers) if len(servers) == len(choice) else None
 
 
@@ -67,7 +71,7 @@ def _with_transfer(spec: Spec, choice: Choice) -> Choice:
     if not ((joined := _service(spec, choice)) and (moved := joined.transfer)):
         return choice
     paired = []
-    for role, option in zip(spec.pools, choice, strict=True):
+    for role, option in zip(spec.language_pools, choice, strict=True):
         assert option.estimate
         most = 1 / max(moved.link_seconds[role], 1e-9)
         estimate = replace(option.estimate, requests_per_second=min(option.estimate.requests_per_second, most))

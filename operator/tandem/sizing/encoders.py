@@ -8,6 +8,7 @@ from tandem.sizing.config import Config
 _SECTION = re.compile(
     r"(vision|visual|vit|audio|sound|speech|encoder|qformer)(_\w+)?_config|visual|(img|audio)_processor"
 )
+_VISION = re.compile(r"(vision|visual|vit)(_\w+)?_config|visual|img_processor")
 _CLIP_LARGE = {"num_hidden_layers": 24, "hidden_size": 1024}
 
 
@@ -19,6 +20,11 @@ def read(config: Config) -> tuple[int, bool]:
         cross_attention = 4 * config.size("decoder_layers") * config.size("d_model") ** 2
         towers.append(_tower(config) + cross_attention)
     return sum(towers), all(towers)
+
+
+def sees(config: Config) -> bool:
+    """Whether one of them is a vision tower."""
+    return any(_VISION.fullmatch(key) and isinstance(value, dict) and value for key, value in config.values.items())
 
 
 def _tower(tower: Config) -> int:

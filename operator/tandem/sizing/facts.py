@@ -40,6 +40,8 @@ class ModelFacts:
     """The layers' bytes in the checkpoint, over those that the config implies."""
     loads_part: bool = False
     """The checkpoint holds much that stays off the GPU, such as a speech decoder."""
+    vision_family: str = ""
+    """The `model_type` of the whole model, if it has a vision tower."""
 
     @property
     def kv_heads(self) -> tuple[int, ...]:
@@ -137,6 +139,7 @@ def _read(whole: Config, earlier_doubts: list[str]) -> ModelFacts:
         doubts=tuple(doubts),
         vocabulary=vocabulary,
         loads_part=any(map(text.get, ("talker_config", *_HOST_TABLES))),
+        vision_family=(whole.word("model_type") or text.family or "unnamed") if encoders.sees(text) else "",
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tandem.api.keys import DECODE, PREFILL
+from tandem.api.keys import DECODE, ENCODE, PREFILL
 from tandem.api.pool import Pool
 from tandem.api.problems import Refusal
 from tandem.api.revision import Placement
@@ -97,10 +97,10 @@ def other_mode(spec: Spec, facts: ModelFacts | None) -> Fleet | None:
 
 def service_of(spec: Spec, facts: ModelFacts | None, pools: Mapping[str, Placement]) -> Service | None:
     """None also if the pools are not the spec's, as while a change of mode is refused."""
-    if not facts or pools.keys() != spec.pools.keys():
+    if not facts or pools.keys() - {ENCODE} != spec.language_pools.keys():
         return None
     servers = {}
-    for role in spec.pools:
+    for role in spec.language_pools:
         placed = pools[role]
         hardware = Hardware(placed.gpu_type, placed.gpus_per_pod, placed.gpu_resource)
         if not (server := PoolSearch(spec, role, workload.of(spec, facts, role), hardware, {}).server(placed.layout)):

@@ -27,10 +27,6 @@ def about_model(pool: PoolSearch) -> Iterator[str]:
         return
     for doubt in pool.work.facts.doubts:
         yield f"spec.model: the memory figures for {name} are a rough estimate, as {doubt}; check the layout yourself"
-    if pool.work.facts.encoder_parameters and not workload.mentions(
-        pool.spec, "multimodal|language.(model.)?only|modality"
-    ):
-        yield f"spec.engine.extraArgs: {name} reads images, but Dynamo refuses them without --enable-multimodal"
     spec, longest = pool.spec, workload.longest_context(pool.spec, pool.work.facts)
     if pool.work.context > longest > 0 and not workload.may_extend_context(spec):
         yield f"spec.model.maxContextLength: {pool.work.context} is more than the model's {longest} tokens, it seems"

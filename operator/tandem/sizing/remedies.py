@@ -12,12 +12,12 @@ from typing import NamedTuple
 from tandem.api.problems import Problem, Refusal
 from tandem.api.revision import Layout
 from tandem.api.spec import Spec
-from tandem.sizing import memory, resize, workload
+from tandem.sizing import memory, resize, vision, workload
 from tandem.sizing.gpus import GPUS
 from tandem.sizing.hardware import gpu_path
 from tandem.sizing.resize import SuggestedSizes
 from tandem.sizing.search import PoolSearch
-from tandem.sizing.trial import Sizes, Trial, gpus_in
+from tandem.sizing.trial import Sizes, Trial, least_budget
 
 _CONTEXT_STEP = 1024
 _CONTEXT = "spec.model.max_context_length"
@@ -60,7 +60,7 @@ def for_model(trial: Trial) -> list[Problem]:
 def _too_long(trial: Trial, longest: int) -> tuple[list[Problem], Trial]:
     """The contexts beyond the model's, and the trial with those cut to it."""
     spec, problems = trial.spec, []
-    for role, pool in spec.pools.items():
+    for role, pool in spec.language_pools.items():
         asked = workload.asked_context(spec, role) or 0
         if not asked > longest > 0 or workload.may_extend_context(spec):
             continue
@@ -99,6 +99,7 @@ def require_knowledge(pool: PoolSearch) -> None:
 
 
 def for_budget(spec: Spec, gpus: Mapping[str, int]) -> list[Problem]:
+    gpus = {**vision.encoder_gpus(spec), **gpus}
     if not spec.gpu.budget or (needed := sum(gpus.values())) <= spec.gpu.budget:
         return []
     each = " and ".join(f"{count} for {role}" for role, count in gpus.items())
@@ -160,7 +161,7 @@ def _other_sizes(trial: Trial) -> list[Problem] | None:
         return None
     budget = for_budget(trial.spec, dict(zip(trial.searches, (each.gpus for each in found.smallest), strict=True)))
     if budget:
-        trial = trial.changed("spec.gpu.budget", gpus_in(found.smallest))
+        trial = trial.changed("spec.gpu.budget", least_budget(trial.spec, found.smallest))
     shorter = _instead_of_sizes(trial, blames, found.menus)
     problems = []
     for role, menu in found.menus.items():

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tandem.api.revision import Layout
 from tandem.sizing.search import MOST_GPUS, SIZES
-from tandem.sizing.trial import Sizes, Trial, affordable, gpus_in
+from tandem.sizing.trial import Sizes, Trial, affordable, gpus_in, least_budget
 
 _LISTED_VALUES, _LISTED_LAYOUTS = 8, 3
 _STAGES = (1, 2, 4, 8)
@@ -48,7 +48,8 @@ def find(trial: Trial, blamed: Mapping[str, str | None]) -> Resized | None:
                     over_budget.append((menus, first, layouts))
         if over_budget:
             menus, first, layouts = min(over_budget, key=lambda each: gpus_in(each[2]))
-            return Resized(_grown(trial.changed("spec.gpu.budget", gpus_in(layouts)), menus, first), layouts)
+            roomy = trial.changed("spec.gpu.budget", least_budget(trial.spec, layouts))
+            return Resized(_grown(roomy, menus, first), layouts)
     return None
 
 

@@ -239,7 +239,7 @@ def check_pair(
     spec: Spec, facts: ModelFacts | None, prefill: Layout, decode: Layout, gpu_type: str | None = None
 ) -> Fault | None:
     fault = pinned_pair(spec, facts, prefill, decode, gpu_type)
-    return None if fault and all(waived(spec, role, fault) for role in spec.pools) else fault
+    return None if fault and all(waived(spec, role, fault) for role in spec.language_pools) else fault
 
 
 def pinned_pair(
@@ -273,7 +273,7 @@ def _blocks_clash(spec: Spec, facts: ModelFacts | None, prefill: Layout, decode:
 
 def drops_decode_cache(spec: Spec, facts: ModelFacts | None, gpu_type: str | None) -> bool:
     """vLLM pairs unequal blocks if decode keeps no prefix cache. That is a price to pay only for written sizes."""
-    sizes = [Layout(tensor=pool.parallelism.tensor) for pool in spec.pools.values() if pool.parallelism.tensor]
+    sizes = [Layout(tensor=pool.parallelism.tensor) for pool in spec.language_pools.values() if pool.parallelism.tensor]
     needed = spec.offload_of(DECODE) or workload.mentions(spec, "enable.prefix")
     return len(sizes) == 2 and not needed and _blocks_clash(spec, facts, sizes[0], sizes[1], gpu_type)
 

@@ -5,11 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 
+from tandem.api.keys import ENCODE
 from tandem.api.problems import Refusal
 from tandem.api.revision import Layout, Placement
 from tandem.api.site import Node
 from tandem.api.spec import Spec
-from tandem.sizing import choose, gpus, hardware, layout_warnings, remedies
+from tandem.sizing import choose, gpus, hardware, layout_warnings, remedies, vision
 from tandem.sizing.facts import ModelFacts
 from tandem.sizing.hardware import Hardware
 from tandem.sizing.search import Option, PoolSearch
@@ -27,7 +28,7 @@ class Sizing:
     options: dict[str, tuple[Option, ...]] = field(default_factory=dict)
     """For each pool, the choice and then its runners-up. Empty for the mocker."""
     candidates: tuple[dict[str, Placement], ...] = ()
-    """The best sets of layouts that work together, the chosen one first."""
+    """The best sets of layouts of the language pools that work together, the chosen one first."""
 
 
 def size(
@@ -39,6 +40,21 @@ def size(
     keep: Collection[str] = (),
 ) -> Sizing:
     """`nodes` is None without a cluster. Roles in `keep` keep their previous layout while it works. Raises Refusal."""
+    vision.check_encoder(spec, facts)
+    sized = _language_pools(spec, facts, nodes, previous, keep)
+    if not spec.encode:
+        return sized
+    encoder, warnings = vision.place_encoder(spec, facts, nodes, previous.get(ENCODE))
+    return replace(sized, pools={ENCODE: encoder, **sized.pools}, warnings=(*sized.warnings, *warnings))
+
+
+def _language_pools(
+    spec: Spec,
+    facts: ModelFacts | None,
+    nodes: Sequence[Node] | None,
+    previous: Mapping[str, Placement],
+    keep: Collection[str],
+) -> Sizing:
     if spec.engine.name == "mocker":
         pools = {role: _simulated(spec, role, nodes) for role in spec.pools}
         sizes = {role: placement.layout.gpus for role, placement in pools.items()}

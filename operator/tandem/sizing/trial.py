@@ -12,7 +12,7 @@ from tandem.api.keys import DECODE
 from tandem.api.revision import Layout, Placement
 from tandem.api.site import Node
 from tandem.api.spec import Spec
-from tandem.sizing import hardware, rules, workload
+from tandem.sizing import hardware, rules, vision, workload
 from tandem.sizing.facts import ModelFacts
 from tandem.sizing.rules import Fault
 from tandem.sizing.search import SIZES, PoolSearch
@@ -30,8 +30,13 @@ def gpus_in(layouts: Iterable[Layout]) -> int:
     return sum(layout.gpus for layout in layouts)
 
 
+def least_budget(spec: Spec, layouts: Iterable[Layout]) -> int:
+    """For one replica of each pool. `layouts` are those of the language pools."""
+    return gpus_in(layouts) + sum(vision.encoder_gpus(spec).values())
+
+
 def affordable(spec: Spec, layouts: Iterable[Layout]) -> bool:
-    return not spec.gpu.budget or gpus_in(layouts) <= spec.gpu.budget
+    return not spec.gpu.budget or least_budget(spec, layouts) <= spec.gpu.budget
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ class Trial:
                 hardware.resolve(self.spec, role, self.nodes, self.previous.get(role)),
                 written_sizes(self.spec, role),
             )
-            for role in self.spec.pools
+            for role in self.spec.language_pools
         }
 
     def changed(self, path: str, value: object) -> "Trial":

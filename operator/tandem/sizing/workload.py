@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from tandem.api.keys import DECODE
 from tandem.api.model import DRAFTLESS, Speculative
 from tandem.api.spec import Spec
-from tandem.sizing import catalog, precision
+from tandem.sizing import catalog, precision, vision
 from tandem.sizing.facts import ModelFacts
 
 PROMPT_TOKENS = 4000
@@ -65,6 +65,8 @@ class Workload:
 
 def of(spec: Spec, facts: ModelFacts, role: str = DECODE) -> Workload:
     facts, vllm = _with_precision(spec, facts, role), spec.engine.name == "vllm"
+    if not vision.loads_tower(spec, role):
+        facts = replace(facts, encoder_parameters=0)
     asked = asked_context(spec, role)
     share = flag(spec, role, "--gpu-memory-utilization") if vllm else ""
     traffic, parallelism = spec.workload, spec.pools[role].parallelism

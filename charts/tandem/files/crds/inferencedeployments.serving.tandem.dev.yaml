@@ -247,6 +247,13 @@ spec:
                       message: ngram and suffix take no draftModel, mtp and dspark may have one, and the other methods need
                         one
                       fieldPath: .draftModel
+                  multimodal:
+                    type: boolean
+                    description: 'Takes images. Default: on, if the model has a vision tower.'
+                  allowInternalMediaURLs:
+                    description: 'Lets a request''s media URLs use `http://` and name any address, also inside the cluster.
+                      Default: `false`.'
+                    type: boolean
                   loopGuard:
                     properties:
                       maxRepeatedTokens:
@@ -339,6 +346,160 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
                 description: Pod settings for every pool.
+              encode:
+                properties:
+                  replicas:
+                    maximum: 4096
+                    minimum: 1
+                    type: integer
+                    description: 'A fixed count; to free every GPU, use `suspend`. With neither this nor `autoscaling`: 1.'
+                  autoscaling:
+                    properties:
+                      mode:
+                        description: '`External`: an HPA, KEDA or `kubectl scale` drives the InferencePoolScale `<name>-<role>`.
+                          Default: `Builtin`.'
+                        enum:
+                        - Builtin
+                        - External
+                        type: string
+                      minReplicas:
+                        description: '0 lets the deployment sleep after `idleTimeout`, and is allowed only if every pool has
+                          0. Default: `1`.'
+                        maximum: 4096
+                        minimum: 0
+                        type: integer
+                      maxReplicas:
+                        description: The most replicas that the pool may have.
+                        maximum: 4096
+                        minimum: 1
+                        type: integer
+                      targetGPUUtilizationPercentage:
+                        maximum: 100
+                        minimum: 1
+                        type: integer
+                        description: Mean GPU utilization to hold. A decode pool grows on it only if queue, KV use or ITL
+                          agree.
+                      targetQueueDepth:
+                        maximum: 100000
+                        minimum: 1
+                        type: integer
+                        description: Waiting requests per replica to hold.
+                      targetKVCacheUtilizationPercentage:
+                        maximum: 100
+                        minimum: 1
+                        type: integer
+                        description: Mean share of the KV cache in use to hold.
+                    required:
+                    - maxReplicas
+                    type: object
+                    description: Scales the pool with its load.
+                    x-kubernetes-validations:
+                    - rule: '!has(self.minReplicas) || self.minReplicas <= self.maxReplicas'
+                      message: must not exceed maxReplicas
+                      fieldPath: .minReplicas
+                    - rule: '!has(self.mode) || self.mode != ''External'' || !(has(self.targetGPUUtilizationPercentage) ||
+                        has(self.targetQueueDepth) || has(self.targetKVCacheUtilizationPercentage))'
+                      message: with External the targets belong to your HPA or KEDA; remove them here
+                      fieldPath: .mode
+                  parallelism:
+                    properties:
+                      strategy:
+                        description: 'What to favour when choosing the sizes that are left out. Default: `Throughput`.'
+                        enum:
+                        - Throughput
+                        - Latency
+                        type: string
+                      tensor:
+                        maximum: 1024
+                        minimum: 1
+                        type: integer
+                        description: GPUs that share each layer.
+                      pipeline:
+                        maximum: 1024
+                        minimum: 1
+                        type: integer
+                        description: Stages that the layers are split into.
+                      data:
+                        maximum: 1024
+                        minimum: 1
+                        type: integer
+                        description: Attention ranks inside one replica. A replica holds tensor x pipeline x data GPUs.
+                      expert:
+                        maximum: 1024
+                        minimum: 1
+                        type: integer
+                        description: 'Ways that a MoE model''s experts are split. 1: each expert is tensor-sharded.'
+                      allToAll:
+                        enum:
+                        - AllGather
+                        - DeepEP
+                        - NVLink
+                        type: string
+                        description: 'How tokens reach their experts. Default: DeepEP where published recipes use it, else
+                          the engine''s choice.'
+                      expertBalancing:
+                        description: 'Keeps copies of busy experts, and moves them between GPUs as the load changes (EPLB).
+                          Default: `false`.'
+                        type: boolean
+                      decodeContext:
+                        maximum: 1024
+                        minimum: 1
+                        type: integer
+                        description: GPUs of a tensor group that split each sequence's KV cache. Only on vLLM.
+                    type: object
+                    description: How one replica is spread over GPUs.
+                  gpu:
+                    properties:
+                      type:
+                        maxLength: 63
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9_. ]*$
+                        type: string
+                        description: 'Such as `h200`. Sizes the layout and keeps pods off nodes labelled as another type.
+                          Default: from the nodes.'
+                      perNode:
+                        maximum: 128
+                        minimum: 1
+                        type: integer
+                        description: 'GPUs in one node. Default: from the nodes.'
+                      resourceName:
+                        maxLength: 317
+                        pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                        type: string
+                        description: 'The extended resource that stands for a GPU. Default: `nvidia.com/gpu`.'
+                      deviceClassName:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                        description: Takes GPUs by DRA from this DeviceClass, such as `gpu.nvidia.com`.
+                    type: object
+                    description: Overrides `spec.gpu` for this pool.
+                    x-kubernetes-validations:
+                    - rule: '!(has(self.resourceName) && has(self.deviceClassName))'
+                      message: set resourceName or deviceClassName, not both
+                      fieldPath: .deviceClassName
+                  maxBatchTokens:
+                    maximum: 1048576
+                    minimum: 1024
+                    type: integer
+                    description: 'The most tokens that each data rank takes in one step. Longer prompts are split. Default:
+                      the engine''s.'
+                  extraArgs:
+                    description: Added to this pool's engine command line, after `engine.extraArgs`.
+                    items:
+                      maxLength: 16384
+                      type: string
+                    maxItems: 256
+                    type: array
+                  podTemplate:
+                    description: Merged last over the generated pod, lists by their merge keys. The container is `main`.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                description: The pool that encodes images, on one GPU a replica. Without it, the pool that reads prompts does.
+                x-kubernetes-validations:
+                - rule: '!(has(self.replicas) && has(self.autoscaling))'
+                  message: set replicas or autoscaling, not both
+                  fieldPath: .replicas
               prefill:
                 properties:
                   replicas:
@@ -1032,6 +1193,14 @@ spec:
                 && self.decode.autoscaling.minReplicas == 0)'
               message: autoscaling.minReplicas may be 0 only if it is 0 in both prefill and decode
               fieldPath: .prefill
+            - rule: '!has(self.encode) || !has(self.decode) || (has(self.encode.autoscaling) && has(self.encode.autoscaling.minReplicas)
+                && self.encode.autoscaling.minReplicas == 0) == (has(self.decode.autoscaling) && has(self.decode.autoscaling.minReplicas)
+                && self.decode.autoscaling.minReplicas == 0)'
+              message: autoscaling.minReplicas may be 0 only if it is 0 in both encode and decode
+              fieldPath: .encode
+            - rule: '!has(self.encode) || !has(self.model) || !has(self.model.multimodal) || self.model.multimodal'
+              message: has nothing to encode while model.multimodal is false
+              fieldPath: .encode
             - rule: '!has(self.idleTimeout) || duration(self.idleTimeout) > duration(''0s'')'
               message: must be longer than zero
               fieldPath: .idleTimeout
@@ -1444,6 +1613,10 @@ spec:
     - name: URL
       type: string
       jsonPath: .status.url
+    - name: Encode
+      type: integer
+      jsonPath: .status.pools.encode.readyReplicas
+      priority: 1
     - name: Revision
       type: string
       jsonPath: .status.currentRevision

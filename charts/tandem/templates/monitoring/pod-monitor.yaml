@@ -12,7 +12,7 @@ spec:
   # Workers and serving routers: a canary's router sees only probes.
   selector:
     matchExpressions:
-      - {key: serving.tandem.dev/role, operator: In, values: [router, prefill, decode]}
+      - {key: serving.tandem.dev/role, operator: In, values: [router, encode, prefill, decode]}
   podMetricsEndpoints:
     {{- range $port := list "http" "system" }}
     - port: {{ $port }}

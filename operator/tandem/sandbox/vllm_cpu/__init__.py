@@ -6,9 +6,8 @@ and names its own modules relatively. vLLM imports this module before it has a p
 
 import gc
 import os
-import sys
-from importlib.util import find_spec
-from types import ModuleType
+
+from . import vision
 
 _ENVIRONMENT = {
     # Compiling the n-gram search costs more than it saves here.
@@ -21,11 +20,6 @@ _ENVIRONMENT = {
     # vLLM sets this only in a process that has yet to import NIXL, which a fork of Dynamo's is not.
     "UCX_RCACHE_MAX_UNRELEASED": "1024",
 }
-_NEEDS_TORCHVISION = "transformers.models.qwen2_vl.image_processing_qwen2_vl"
-
-
-def _no_images(*_: object, **__: object) -> None:
-    raise ValueError("The sandbox's CPU platform serves text only, not images.")
 
 
 def platform() -> str:
@@ -33,8 +27,5 @@ def platform() -> str:
     gc.set_threshold(100_000)  # The default spends a fifth of the start on collecting during imports.
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
-    if not find_spec("torchvision"):
-        # Dynamo imports this one function even for text models, and PyPI's torchvision fails beside a CPU torch.
-        stand_in = sys.modules.setdefault(_NEEDS_TORCHVISION, ModuleType(_NEEDS_TORCHVISION))
-        vars(stand_in)["smart_resize"] = _no_images
+    vision.declare_operators()
     return f"{__name__}.platform.TorchPlatform"

@@ -29,7 +29,7 @@ class TorchPlatform(CpuPlatform):
     def pre_register_and_update(cls, parser: ArgumentParser | None = None) -> None:
         from vllm.model_executor.models import registry
 
-        from . import prefork, progress
+        from . import prefork, progress, vision
 
         progress.calm_queues()  # Before the forks, which inherit it.
         # vLLM inspects a model's class in a new interpreter only to keep CUDA out of this one.
@@ -37,6 +37,7 @@ class TorchPlatform(CpuPlatform):
         # Dynamo builds the parser after its imports and before its runtime.
         if parser and getattr(sys.modules["__main__"], "__package__", None) == "dynamo.vllm":
             prefork.prepare()
+            vision.fit_embedding_transfer()
 
     @classmethod
     def register_triton_kernel_overrides(cls) -> None:
