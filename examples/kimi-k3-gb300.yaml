@@ -10,12 +10,12 @@ spec:
     cache:
       claimName: models
     trustRemoteCode: true
+    multimodal: false
     maxContextLength: 262144
     toolCallParser: kimi_k3
     reasoningParser: kimi_k3
   engine:
     name: vllm
-    extraArgs: [--language-model-only]
   gpu:
     type: gb300
     perNode: 4

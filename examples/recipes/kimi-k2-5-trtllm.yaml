@@ -8,6 +8,7 @@ spec:
     name: nvidia/Kimi-K2.5-NVFP4
     cache: {claimName: models}
     trustRemoteCode: true
+    multimodal: false
     maxContextLength: 200000
     toolCallParser: kimi_k2
     reasoningParser: kimi_k25
@@ -17,9 +18,7 @@ spec:
     extraArgs: [--trtllm.allreduce_strategy=MNNVL, --trtllm.speculative_config.allow_advanced_sampling=true,
       --trtllm.cache_transceiver_config.kv_transfer_sender_future_timeout_ms=30000]
   gpu: {type: gb200, perNode: 4}
-  kvCache:
-    dtype: fp8
-    offload: {cpuMemory: 400Gi, pool: prefill}
+  kvCache: {dtype: fp8, offload: {cpuMemory: 400Gi, pool: prefill}}
   kvTransfer: {transport: NVLink, resources: {}}
   prefill:
     replicas: 3

@@ -8,6 +8,7 @@ spec:
     name: meta-llama/Llama-4-Maverick-17B-128E-Instruct-FP8
     tokenSecretRef: {name: hub-token}
     cache: {claimName: models}
+    multimodal: false
     maxContextLength: 430000
   engine:
     name: sglang

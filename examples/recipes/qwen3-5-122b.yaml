@@ -12,7 +12,7 @@ spec:
     toolCallParser: qwen3_coder
     reasoningParser: qwen3
   engine:
-    extraArgs: [--enable-multimodal, --enable-mm-embeds, --moe-backend=triton, --mamba-ssm-cache-dtype=float16,
+    extraArgs: [--moe-backend=triton, --mamba-ssm-cache-dtype=float16,
       --gpu-memory-utilization=0.95, --kv-transfer-config.kv_connector_extra_config.num_threads=8]
   gpu: {type: h200, perNode: 8}
   kvCache: {blockSize: 64, dtype: fp8}

@@ -12,4 +12,4 @@ spec:
   router: {mode: RoundRobin}
   decode:
     parallelism: {tensor: 1, data: 1, expert: 1}
-    extraArgs: [--enable-multimodal, --multimodal-embedding-cache-capacity-gb=10, --gpu-memory-utilization=0.85]
+    extraArgs: [--multimodal-embedding-cache-capacity-gb=10, --gpu-memory-utilization=0.85]

@@ -11,22 +11,22 @@ SPREAD = {f"{engine}-{index}": spec for engine in ENGINES for index, spec in enu
 
 def understood(parsers, hub, spec):
     revision = frozen(spec)
-    disaggregated = len(revision.templates) > 1
+    disaggregated = "prefill" in revision.templates
     for role, placement in revision.resolved.pools.items():
         layout = placement.layout
         for rank, (argv, env) in enumerate(launches(revision, role, hub)):
             seen = parsers[revision.engine].ask("parse", argv, env=env)
             assert "error" not in seen, f"{role} rank {rank}: {' '.join(argv)}\n{seen['error']}"
-            assert seen["mode"] in ([role] if disaggregated else ["agg", "prefill_and_decode"])
+            assert seen["mode"] in ([role] if disaggregated or role == "encode" else ["agg", "prefill_and_decode"])
             assert seen["namespace"] == f"m-tandem-{revision.name}"
             assert seen["served"] == revision.served_name
             assert (seen["gpus"], seen["data"], seen["experts_split"]) == (layout.gpus, layout.data, layout.expert > 1)
             assert seen["serves"] == (rank < serving_members(revision, role))
-            assert seen["events"] or (disaggregated and role == "decode")
+            assert seen["events"] or role == "encode" or (disaggregated and role == "decode")
             own = {"vllm": IN_VLLM, "sglang": IN_SGLANG}.get(revision.engine, {})
             assert (seen.get("reasoning") or None) == own.get(spec["model"].get("reasoningParser"))
             if revision.engine == "vllm":
-                nixl = {"prefill": "kv_producer", "decode": "kv_consumer"}[role] if disaggregated else None
+                nixl = {"prefill": "kv_producer", "decode": "kv_consumer"}.get(role) if disaggregated else None
                 assert seen.get("connectors", {}).get("NixlConnector") == nixl
                 assert seen["first_data_rank"] == rank * layout.data // placement.nodes
             elif revision.engine == "sglang" and disaggregated:

@@ -33,11 +33,17 @@ BROKEN_RULES = [
         (f"router: {{mode: Random, {field}}}", "router.mode")
         for field in ("cacheCredit: 0", "queue: {limit: 1}", "queue: {order: ShortestFirst}")
     ),
+    ("encode: {autoscaling: {minReplicas: 0, maxReplicas: 2}}", "encode"),
+    ("encode: {}, decode: {autoscaling: {minReplicas: 0, maxReplicas: 2}}", "encode"),
+    ("encode: {}, model: {name: m, multimodal: false}", "encode"),
+    ("encode: {replicas: 1, autoscaling: {maxReplicas: 2}}", "encode.replicas"),
+    ("encode: {autoscaling: {minReplicas: 3, maxReplicas: 2}}", "encode.autoscaling.minReplicas"),
+    ("encode: {autoscaling: {mode: External, maxReplicas: 2, targetQueueDepth: 1}}", "encode.autoscaling.mode"),
     ("idleTimeout: 0s", "idleTimeout"),
     ("gpu: {resourceName: a/b, deviceClassName: c}", "gpu.deviceClassName"),
     *(
         (f"{role}: {{gpu: {{resourceName: a/b, deviceClassName: c}}}}", f"{role}.gpu.deviceClassName")
-        for role in ("prefill", "decode")
+        for role in ("encode", "prefill", "decode")
     ),
     ("slo: {ttft: 0ms}", "slo.ttft"),
     ("slo: {itl: 0.0s}", "slo.itl"),
@@ -127,6 +133,7 @@ VALID = [
     "decode: {replicas: 4096, parallelism: {tensor: 1024}}",
     "decode: {autoscaling: {minReplicas: 0, maxReplicas: 1}}",
     "decode: &p {autoscaling: {minReplicas: 0, maxReplicas: 1}}, prefill: *p",
+    "decode: &p {autoscaling: {minReplicas: 0, maxReplicas: 1}}, encode: *p, model: {name: m, multimodal: true}",
     "decode: {autoscaling: {mode: External, minReplicas: 2, maxReplicas: 2}}, prefill: {replicas: 1}",
     "decode: {podTemplate: {spec: {anything: [1, {at: all}]}}}",
     "kvCache: {offload: {cpuMemory: 1073741824}}",

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -85,10 +86,17 @@ def expected(ns):
     return answers(ns)
 
 
+def stream_of_images(ns):
+    def question(_):
+        time.sleep(0.3)  # Leaves the cores to the workers that start.
+        return asking_about(PICTURES[0])
+
+    return load(ns.service_url("chat"), clients=1, tokens=4, prompt=question, limit=PATIENCE, model=MODEL)
+
+
 def roll_out_under_images(ns, **spec):
     before = status(ns)["currentRevision"]
-    question = asking_about(PICTURES[0])
-    with load(ns.service_url("chat"), clients=1, tokens=4, prompt=lambda _: question, limit=PATIENCE, model=MODEL):
+    with stream_of_images(ns):
         edit(ns, **spec)
         wait_until(lambda: status(ns)["currentRevision"] != before, "the new revision to be promoted", PATIENCE)
         ready(ns)
@@ -103,8 +111,7 @@ def test_prefill_and_decode_see_images_with_no_setting(expected):
 def test_a_url_inside_the_cluster_is_refused_and_never_asked(ns, image_server, scheme):
     before = image_server.logs()
     reply = look(ns, f"{scheme}://{HOST_IP}:{IMAGE_PORT}/0.png")
-    assert not reply.ok and not reply.text, reply
-    print("REFUSED", reply)
+    assert reply.status == 400, reply
     assert image_server.logs() == before
 
 

@@ -7,9 +7,3 @@ pools:
     args: >-
       --model MODEL --tensor-parallel-size 2 --max-model-len 32768 --gpu-memory-utilization 0.90
       --speculative-config '{"model":"DRAFT","num_speculative_tokens":4}'
-explanations:
-  - why: >-
-      Text only. `vllm serve` also takes this model's images, and Dynamo's worker does so only with --enable-
-      multimodal.
-    lines:
-      - 'worker.enable_multimodal: true -> false'

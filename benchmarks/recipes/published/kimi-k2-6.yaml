@@ -15,11 +15,6 @@ pools:
       "kv_connector_extra_config":{"cpu_bytes_to_use_per_rank":321854111744,"lazy_offload":false}}'
     env: VLLM_FLASHINFER_ALLREDUCE_BACKEND=trtllm
 explanations:
-  - why: >-
-      Text only. `vllm serve` also takes this model's images, and Dynamo's worker does so only with --enable-
-      multimodal.
-    lines:
-      - 'worker.enable_multimodal: true -> false'
   - why: kvCache.offload takes vLLM's other offloading connector, with the same 1,199 GiB for the four ranks.
     lines:
       - 'kv_transfer_config.kv_connector: SimpleCPUOffloadConnector -> OffloadingConnector'

@@ -32,11 +32,6 @@ pools:
       --max-num-batched-tokens 32
     env: VLLM_NIXL_SIDE_CHANNEL_PORT=5558
 explanations:
-  - why: >-
-      Text only. `vllm serve` also takes this model's images, and Dynamo's worker does so only with --enable-
-      multimodal.
-    lines:
-      - 'worker.enable_multimodal: true -> false'
   - why: Tandem does not pass --reasoning-parser, so vLLM refuses a request that sets a budget for thinking.
     lines:
       - 'reasoning_config: {*} -> null'

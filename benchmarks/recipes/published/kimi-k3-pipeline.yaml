@@ -14,11 +14,6 @@ pools:
     gpus: 16
     args: --tensor-parallel-size 8 --pipeline-parallel-size 2 --nnodes 2 --node-rank 0 --master-addr 127.0.0.1
 explanations:
-  - why: >-
-      Text only. `vllm serve` also takes this model's images, and Dynamo's worker does so only with --enable-
-      multimodal.
-    lines:
-      - 'worker.enable_multimodal: true -> false'
   - why: Tandem does not pass --reasoning-parser, so vLLM refuses a request that sets a budget for thinking.
     lines:
       - 'reasoning_config: {*} -> null'

@@ -10,6 +10,9 @@ pools:
   prefill: {gpus: 8, args: --disaggregation-mode prefill}
   decode: {gpus: 8, args: --disaggregation-mode decode}
 explanations:
+  - why: Both refuse images. SGLang does so by itself for this model, and Tandem says it for every model.
+    lines:
+      - 'limit_mm_data_per_request: null -> *'
   - why: Dynamo's router applies the checkpoint's own chat template.
     lines:
       - 'chat_template: llama-4 -> null'

@@ -1,5 +1,4 @@
 commit: 5521cbaddd11
-raw: Images need --enable-multimodal and --enable-mm-embeds.
 program: dynamo.vllm
 router: KV
 args: >-
@@ -23,6 +22,9 @@ pools:
     gpus: 1
     args: --max-num-seqs=128 --max-num-batched-tokens=16384 --disaggregation-mode=decode --no-async-scheduling
 explanations:
+  - why: Only decode is given embeddings, as there is no encode pool.
+    lines:
+      - 'prefill model_config.multimodal_config.enable_mm_embeds: true -> false'
   - why: vLLM allows this to a worker that receives KV, and Tandem's prefill only sends.
     lines:
       - 'prefill model_config.multimodal_config.allow_missing_mm_embeddings: true -> false'

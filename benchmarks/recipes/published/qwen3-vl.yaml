@@ -1,5 +1,5 @@
 commit: 04521f473b68
-raw: Images and the embedding cache need flags.
+raw: The embedding cache needs a flag.
 program: dynamo.vllm
 router: RoundRobin
 pools:

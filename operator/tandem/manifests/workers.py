@@ -23,6 +23,8 @@ SETTLE_SECONDS = 3
 """How long a leaving pod waits for the routers to drop it."""
 KV_READ_SECONDS = 5
 """Dynamo sleeps this long after SIGTERM, busy or not, so that decode workers can finish reading KV."""
+_IMAGE_SECONDS = 15
+"""The same for an encoder, to finish its images. Other workers send it more until SIGTERM, so it has no drain hook."""
 _EXIT_SECONDS = 45
 _LOAD_SECONDS = 2 * 3600
 _SHM = "tandem-shm"
@@ -67,6 +69,8 @@ def build_pod_template(
         "securityContext": context,
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
+    if worker.role == keys.ENCODE:
+        del main["lifecycle"]
     metadata: Json = {"labels": {**common.labels(owner, worker.role, revision), keys.DYNAMO_DISCOVERY_LABEL: "true"}}
     scheduling = spec.scheduling
     if scheduling.queue_name and scheduling.gang == "Volcano":
@@ -185,8 +189,10 @@ def _env(owner: Metadata, revision: str, line: CommandLine) -> list[Json]:
         **images.env(line.worker),
         **(RACK_ENV if pairs_by_rack(line.worker) else {}),
     }
-    if line.worker.spec.engine.name == "mocker":
-        # Deprecated, but the mocker registers no health check of its own, and without this never turns healthy.
+    if line.worker.role == keys.ENCODE:
+        settings["DYN_GRACEFUL_SHUTDOWN_GRACE_PERIOD_SECS"] = _IMAGE_SECONDS
+    if line.worker.spec.engine.name == "mocker" or line.worker.role == keys.ENCODE:
+        # Deprecated, but these register no health check of their own, and without this never turn healthy.
         settings["DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS"] = '["generate"]'
     # A worker serves nothing until it has discovered itself, which it must do while it is hidden too.
     return [*common.dynamo_env(), *common.container_discovery_env()] + [

@@ -14,7 +14,10 @@ from tandem.api.units import seconds, size_bytes
 from tandem.manifests import weights
 
 _POOL_FIELDS = {"parallelism", "max_batch_tokens", "extra_args", "pod_template"}
-_SHAPES_LAYOUT = ("name", "revision", "configMapRef", "maxContextLength", "yarn", "quantization", "speculative")
+_SHAPES_LAYOUT = (
+    *("name", "revision", "configMapRef", "maxContextLength", "yarn", "quantization", "speculative"),
+    "multimodal",
+)
 
 
 def digest(value: object) -> str:

@@ -99,7 +99,7 @@ def _closes_first(state: RolloutInput, name: str) -> bool:
 
 
 def _readers_first(state: RolloutInput, counts: Counts) -> Counts:
-    """Keeps one replica of each other pool of a leaving revision until its readers of prompts, which need it, are gone."""
+    """Until a leaving revision's pods that read prompts are gone, keeps a replica of each pool that they need."""
     result = dict(counts)
     for name, revision in state.revisions.items():
         first = PREFILL if PREFILL in revision.pools else DECODE

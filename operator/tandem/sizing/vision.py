@@ -20,7 +20,7 @@ _PATH = f"spec.{ENCODE}"
 _WITHOUT = "remove this pool, and the other workers encode images themselves"
 _ENGINES = {
     "sglang": "on SGLang an encoder stands in front of every request, which Tandem's rollouts cannot steer",
-    "trtllm": "on TensorRT-LLM, Tandem does not split off the encoder",
+    "trtllm": "TensorRT-LLM hands embeddings over as CUDA IPC handles, which do not reach a pod on other GPUs",
     "mocker": "the mocker has no encoder",
 }
 

@@ -56,6 +56,10 @@ def parse(argv):
         "data": engine.dp_size,
         "experts_split": engine.ep_size > 1,
         "reasoning": engine.reasoning_parser,
+        "media": {
+            "images": (engine.limit_mm_data_per_request or {}).get("image") != 0 and bool(engine.enable_multimodal),
+            "hosts": engine.allowed_media_domains,
+        },
         "transfer": engine.disaggregation_transfer_backend,
     }
 

@@ -26,6 +26,7 @@ def parse(argv):
         "gpus": config.tensor_parallel_size * config.pipeline_parallel_size,
         "data": config.tensor_parallel_size if config.enable_attention_dp else 1,
         "experts_split": (config.expert_parallel_size or 1) > 1,
+        "media": {"images": config.modality.value == "multimodal"},
         "options": json.loads(config.override_engine_args or "{}"),
     }
 

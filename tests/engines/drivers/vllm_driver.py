@@ -59,6 +59,12 @@ def parse(argv):
         "experts_split": engine.enable_expert_parallel,
     }
     whole = engine.create_engine_config(headless=config.headless)
+    media = whole.model_config.multimodal_config
+    seen["media"] = media and {
+        "images": config.enable_multimodal and media.get_limit_per_prompt("image") > 0,
+        "embeddings": media.enable_mm_embeds,
+        "asks_encoder": config.route_to_encoder,
+    }
     seen["first_data_rank"] = whole.parallel_config.data_parallel_rank
     seen["reasoning"] = whole.structured_outputs_config.reasoning_parser
     if transfer := whole.kv_transfer_config:

@@ -5,7 +5,7 @@ import math
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from tests.unit.plan.virtual import VirtualCluster
+from tests.unit.plan.virtual import SPLITTABLE, WORKERS, VirtualCluster, merged
 
 pool = st.fixed_dictionaries(
     {"replicas": st.integers(1, 5), "parallelism": st.fixed_dictionaries({"tensor": st.sampled_from([1, 1, 2, 4])})}
@@ -20,15 +20,20 @@ edit = st.one_of(
     st.fixed_dictionaries({"paused": st.booleans()}),
     st.fixed_dictionaries({"gpu": st.fixed_dictionaries({"budget": st.integers(1, 40)})}),
 )
-step = st.tuples(
-    st.none() | edit,
-    st.none() | st.integers(0, 50),  # a pod that crashes
-    st.lists(st.none() | st.integers(0, 3), min_size=1, max_size=20),  # passes, and the write after which each dies
-)
+encoders = st.none() | st.fixed_dictionaries({"replicas": st.integers(1, 4)})
+
+
+def steps_of(edits):
+    step = st.tuples(
+        st.none() | edits,
+        st.none() | st.integers(0, 50),  # a pod that crashes
+        st.lists(st.none() | st.integers(0, 3), min_size=1, max_size=20),  # passes, and the write after which each dies
+    )
+    return st.lists(step, min_size=1, max_size=5)
 
 
 # Shrinking takes many minutes here; the failing example is printed as it was found.
-@settings(
+seeded = settings(
     phases=[Phase.generate],
     max_examples=100,
     deadline=None,
@@ -36,21 +41,37 @@ step = st.tuples(
     database=None,
     suppress_health_check=list(HealthCheck),
 )
+CLUSTERS = {
+    "prefill": st.none() | pool,
+    "decode": pool,
+    "per_node": st.sampled_from([2, 8]),
+    "spare": st.integers(0, 6),
+    "slack": st.none() | st.integers(0, 4),
+    "downtime": st.booleans(),
+    "rollback": st.booleans(),
+    "lag": st.sampled_from([0, 25]),
+}
+
+
+@seeded
+@given(cluster=st.fixed_dictionaries(CLUSTERS), steps=steps_of(edit))
+def test_the_budget_holds_a_whole_pair_stays_and_it_ends_or_says_why(cluster, steps):
+    drive(steps, {}, **cluster)
+
+
+@settings(seeded, max_examples=60)
 @given(
-    prefill=st.none() | pool,
-    decode=pool,
-    per_node=st.sampled_from([2, 8]),
-    spare=st.integers(0, 6),
-    slack=st.none() | st.integers(0, 4),
-    downtime=st.booleans(),
-    rollback=st.booleans(),
-    lag=st.sampled_from([0, 25]),
-    steps=st.lists(step, min_size=1, max_size=5),
+    cluster=st.fixed_dictionaries(CLUSTERS),
+    encode=encoders,
+    steps=steps_of(st.booleans().flatmap(lambda other: edit if other else st.fixed_dictionaries({"encode": encoders}))),
 )
-def test_the_budget_holds_a_whole_pair_stays_and_it_ends_or_says_why(
-    prefill, decode, per_node, spare, slack, downtime, rollback, lag, steps
-):
+def test_the_same_holds_of_three_pools_as_the_third_comes_and_goes(cluster, encode, steps):
+    drive(steps, SPLITTABLE | {"encode": encode}, **cluster)
+
+
+def drive(steps, more, *, prefill, decode, per_node, spare, slack, downtime, rollback, lag):
     size = sum(p["replicas"] * p["parallelism"]["tensor"] for p in (prefill, decode) if p)
+    size += (more.get("encode") or {}).get("replicas", 0)
     budget = None if slack is None else size + slack
     cluster = VirtualCluster(
         nodes=[size + spare],
@@ -58,7 +79,7 @@ def test_the_budget_holds_a_whole_pair_stays_and_it_ends_or_says_why(
         lag=lag,
         prefill=prefill,
         decode=decode,
-        engine={"image": "v1"},
+        **merged(more, {"engine": {"image": "v1"}}),
         gpu={"budget": budget, "perNode": per_node},
         rollout={"allowDowntime": downtime, "autoRollback": rollback, "capacityWait": "20s", "progressDeadline": "2m"},
     ).ready()
@@ -96,7 +117,7 @@ def test_the_budget_holds_a_whole_pair_stays_and_it_ends_or_says_why(
     cluster.edit(engine={"image": "last"}, gpu={"budget": None})
     cluster.until(lambda: cluster.holds("Ready"), 1800)
     assert {pod.revision for pod in cluster.pods()} == {cluster.requested}
-    wanted = {role: spec["replicas"] for role in ("prefill", "decode") if (spec := cluster.body["spec"].get(role))}
+    wanted = {role: spec["replicas"] for role in WORKERS if (spec := cluster.body["spec"].get(role))}
     assert cluster.asked(cluster.requested) == wanted
 
 

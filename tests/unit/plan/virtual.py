@@ -27,7 +27,9 @@ from tandem.rollout.node_fit import could_run
 
 GPU = "nvidia.com/gpu"
 TICK = 5.0
-WORKERS = (keys.PREFILL, keys.DECODE)
+WORKERS = (keys.ENCODE, keys.PREFILL, keys.DECODE)
+SPLITTABLE = {"engine": {"name": "vllm"}, "kvTransfer": {"transport": "TCP"}}
+"""The mocker has no encode pool."""
 
 
 def merged(base, patch):
@@ -321,6 +323,11 @@ class VirtualCluster:
             why = f"Insufficient {GPU}" if selected else "node(s) didn't match Pod's node affinity/selector"
             run.pod = replace(run.pod, diagnosis=Diagnosis("Unschedulable", why))
 
+    def _awaits_encoder(self, run):
+        """Dynamo's worker does not finish starting until it has found one."""
+        asks = "--route-to-encoder" in run.spec["containers"][0].get("args", ())
+        return asks and run.image != "crash" and not self.pods(keys.ENCODE, run.pod.revision, ready=True)
+
     def tick(self):
         self.now += TICK
         self.running = {name: run for name, run in self.running.items() if (run.gone_at or self.now + 1) > self.now}
@@ -328,7 +335,7 @@ class VirtualCluster:
         for name, run in self.running.items():
             if not run.pod.node:
                 self._schedule(run)
-            elif run.pod.ready or run.pod.terminating or run.image == "hang":
+            elif run.pod.ready or run.pod.terminating or run.image == "hang" or self._awaits_encoder(run):
                 continue
             elif run.image == "large" and not run.pod.initialized:
                 fetching = self.now - run.started < 600

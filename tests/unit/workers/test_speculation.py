@@ -108,13 +108,6 @@ def test_the_planner_takes_no_such_risk_unasked():
     assert {pool.layout.data for pool in revision.resolved.pools.values()} == {1}
 
 
-def test_a_vision_model_that_would_refuse_images_says_so():
-    model = {"name": "Qwen/Qwen3.5-27B"}
-    assert warned(frozen(model=model), "--enable-multimodal")
-    for flag_given in ("--enable-multimodal", "--language-model-only"):
-        assert not warned(frozen(model=model, engine={"extraArgs": [flag_given]}), "images")
-
-
 def test_recurrent_layers_under_the_prefix_cache_need_chunked_prefill():
     model, off = {"name": "Qwen/Qwen3.5-27B"}, ["--no-enable-chunked-prefill"]
     assert "needs chunked prefill" in refusal(model=model, engine={"extraArgs": off})
