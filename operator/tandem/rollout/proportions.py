@@ -52,12 +52,15 @@ def keep_old(state: RolloutInput, limits: Counts) -> Counts:
     level, top = _level(state)
     uncovered = Fraction(top - level, top)
     restoring = state.freeing.before if state.freeing and state.freeing.in_vain else {}
+    replaced = state.stable in limits and not all(limits[state.stable].values())
     kept: Counts = {}
     for name in sorted(state.old, key=lambda name: (not state.revisions[name].serving, name != state.stable, name)):
         revision, size = state.revisions[name], full_size(state, name)
         counts = {role: min(limits[name].get(role, 0), max(0, ceil(size[role] * uncovered))) for role in revision.pools}
         ready = {role: min(count, revision.pools[role].ready) for role, count in counts.items()}
-        if name != state.stable and name not in restoring:
+        # If it has taken over from the last good one and nothing else serves, a pod that restarts is waited for.
+        only_one = replaced and not (kept or level) and any(ready.values())
+        if name != state.stable and name not in restoring and not only_one:
             # A revision that was given up gets no time to load.
             counts = ready
         if name in state.condemned or not all(counts.values()):

@@ -120,3 +120,11 @@ def test_nothing_is_freed_for_pods_that_no_node_could_run():
     new = replace(new, pools={role: replace(pool, placeable=False) for role, pool in new.pools.items()})
     result = step((2, 4), new, **UNPROBED)
     assert pairs(result) == ((2, 4), (1, 1)) and "no node could run them" in result.blocked.message
+
+
+def test_the_revision_that_took_over_is_not_given_up_for_a_restart():
+    revisions = {"good": revision((0, 0)), "serving": revision((1, 2), (0, 2)), "new": revision((0, 0))}
+    state = RolloutInput(revisions=revisions, goal="new", stable="good", targets=by_role((2, 4)), now=NOW, **UNPROBED)
+    assert planner.next_step(state).kept["serving"] == by_role((1, 2))
+    beside_the_good = replace(state, revisions=revisions | {"good": revision((2, 4))})
+    assert planner.next_step(beside_the_good).kept["serving"] == by_role((0, 0))
