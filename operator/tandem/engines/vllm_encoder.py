@@ -5,6 +5,10 @@ from dataclasses import replace
 from tandem.engines import base, images, vllm
 from tandem.engines.base import Setting, Worker
 
+# Dynamo normalizes pixels, and vLLM 0.31's towers of Qwen2-VL and Qwen2.5-VL would do so again and see next to nothing.
+# Dynamo passes no flag on to them, and outside `vllm serve` these variables do nothing but turn that second step off.
+_ENV = {"VLLM_HOST_IP": base.POD_IP, "VLLM_USE_RUST_FRONTEND": "1", "VLLM_RUST_FRONTEND_PATH": "unused"}
+
 
 def _settings(worker: Worker) -> list[Setting]:
     model = worker.spec.model
@@ -21,7 +25,7 @@ ENGINE = replace(
     vllm.ENGINE,
     settings=_settings,
     ranks=None,
-    env=lambda _: {"VLLM_HOST_IP": base.POD_IP},
+    env=lambda _: _ENV,
     check=lambda *_: None,
     host_memory=lambda _: 0,
     shared=("--embedding-transfer-mode", "--mm-processor-kwargs", "--frontend-decoding"),
