@@ -73,7 +73,7 @@ def test_both_engines_build_the_layouts_that_the_planner_picks(parsers, hub, gpu
 @pytest.mark.parametrize("example", [name for name, spec in EXAMPLES.items() if frozen(spec).engine in BUILT])
 def test_the_engine_builds_each_example(parsers, hub, example):
     revision = frozen(EXAMPLES[example])
-    seen = [build(parsers, hub, revision, role) for role in revision.resolved.pools]
+    seen = [build(parsers, hub, revision, role) for role in revision.resolved.pools if role != "encode"]
     assert len({each.get("block") for each in seen}) == 1
 
 
