@@ -61,7 +61,7 @@ def image_server(sandbox):
 @pytest.fixture(scope="module")
 def ns(sandbox):
     ns = sandbox.namespace("vision")
-    deploy(ns, model={"name": MODEL})
+    deploy(ns, model={"name": MODEL}, encode={})
     ready(ns)
     return ns
 
@@ -88,23 +88,17 @@ def expected(ns):
 
 def stream_of_images(ns):
     def question(_):
-        time.sleep(0.3)  # Leaves the cores to the workers that start.
+        time.sleep(0.15)  # Leaves the cores to the workers that start.
         return asking_about(PICTURES[0])
 
     return load(ns.service_url("chat"), clients=1, tokens=4, prompt=question, limit=PATIENCE, model=MODEL)
 
 
-def roll_out_under_images(ns, **spec):
-    before = status(ns)["currentRevision"]
-    with stream_of_images(ns):
-        edit(ns, **spec)
-        wait_until(lambda: status(ns)["currentRevision"] != before, "the new revision to be promoted", PATIENCE)
-        ready(ns)
-    assert not [warning for warning in status(ns).get("warnings", ()) if "image" in warning or "placeh" in warning]
-
-
-def test_prefill_and_decode_see_images_with_no_setting(expected):
+def test_images_pass_through_the_encoder_and_decide_the_answer(ns, expected):
     assert len(set(expected)) == len(expected)
+    assert status(ns)["pools"]["encode"]["readyReplicas"] == 1
+    (encoder,) = ns.pods("chat", "encode")
+    assert metric(ns, encoder, REQUESTS, dynamo_endpoint="generate") == len(expected)
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
@@ -115,18 +109,16 @@ def test_a_url_inside_the_cluster_is_refused_and_never_asked(ns, image_server, s
     assert image_server.logs() == before
 
 
-def test_an_encode_pool_joins_under_load_and_changes_no_answer(ns, expected, image_server):
-    roll_out_under_images(ns, encode={}, model={"allowInternalMediaURLs": True})
-    assert status(ns)["pools"]["encode"]["readyReplicas"] == 1
-    (encoder,) = ns.pods("chat", "encode")
-    before = metric(ns, encoder, REQUESTS, dynamo_endpoint="generate")
+def test_the_encode_pool_leaves_under_load_with_no_answer_changed_and_urls_are_let_in(ns, expected, image_server):
+    before = status(ns)["currentRevision"]
+    with stream_of_images(ns):
+        edit(ns, encode=None, model={"allowInternalMediaURLs": True})
+        wait_until(lambda: status(ns)["currentRevision"] != before, "the new revision to be promoted", PATIENCE)
+        ready(ns)
+    assert set(status(ns)["pools"]) == {"prefill", "decode"}
+    assert not [warning for warning in status(ns).get("warnings", ()) if "image" in warning or "placeh" in warning]
     assert answers(ns) == expected
-    assert look(ns, f"http://{HOST_IP}:{IMAGE_PORT}/0.png").text == expected[0]
+
+    reply = look(ns, f"http://{HOST_IP}:{IMAGE_PORT}/0.png")
+    assert reply.text == expected[0], reply
     assert "GET /0.png" in image_server.logs()
-    assert metric(ns, encoder, REQUESTS, dynamo_endpoint="generate") - before == len(expected) + 1
-
-
-def test_it_leaves_under_load_and_one_pool_answers_the_same(ns, expected):
-    roll_out_under_images(ns, encode=None, prefill=None)
-    assert list(status(ns)["pools"]) == ["decode"]
-    assert answers(ns) == expected

@@ -64,9 +64,9 @@ def sglang(worker: Worker) -> list[Setting]:
     ]
 
 
-def env(worker: Worker) -> dict[str, str]:
-    """Without it, Dynamo fetches only https URLs of public addresses, also after a redirect."""
-    return {"DYN_MM_ALLOW_INTERNAL": "1"} if worker.spec.model.allow_internal_media_urls else {}
+def env(spec: Spec) -> dict[str, str]:
+    """For workers, and for routers, which fetch an image's size. Without it, both keep to public addresses."""
+    return {"DYN_MM_ALLOW_INTERNAL": "1"} if spec.model.allow_internal_media_urls else {}
 
 
 def check(worker: Worker, flags: Mapping[str, object], report: Report) -> None:

@@ -12,6 +12,7 @@ from tandem.api.router import Router
 from tandem.api.site import DEFAULT_IMAGES, IMAGE_USER, Site
 from tandem.api.spec import Spec
 from tandem.api.units import seconds
+from tandem.engines import images
 from tandem.engines.checks import main_container
 from tandem.manifests import common, defaults, names, queueing, router_flags, scripts, services, workloads
 from tandem.manifests.common import env
@@ -117,6 +118,7 @@ def build_deployment(owner: Metadata, spec: Spec, site: Site, image: str, replic
         # Only then does the router close each connection as it falls idle, and wait for the others without limit.
         env("DYN_HTTP_GRACEFUL_SHUTDOWN_TIMEOUT_SECS", 0),
         *queueing.router_env(spec),
+        *(env(name, value) for name, value in images.env(spec).items()),
     ]
     container["startupProbe"] = {
         "exec": {"command": scripts.command("router_start", keys.HTTP_PORT, _START_SECONDS)},

@@ -186,7 +186,7 @@ def _env(owner: Metadata, revision: str, line: CommandLine) -> list[Json]:
         "DYN_GRACEFUL_SHUTDOWN_GRACE_PERIOD_SECS": KV_READ_SECONDS,
         **line.engine.env(line.worker),
         **transport.env(line.worker),
-        **images.env(line.worker),
+        **images.env(line.worker.spec),
         **(RACK_ENV if pairs_by_rack(line.worker) else {}),
     }
     if line.worker.role == keys.ENCODE:

@@ -6,7 +6,9 @@ import pytest
 from click.testing import CliRunner
 
 from tandem.api import keys
+from tandem.api.site import Site
 from tandem.cli.main import cli
+from tandem.manifests import router
 from tandem.revision.freeze import revision_name
 from tandem.sizing import catalog, workload
 from tandem.sizing.facts import from_config
@@ -102,6 +104,13 @@ def test_internal_urls_are_open_only_by_the_field(engine):
         assert {env(revision, role).get("DYN_MM_ALLOW_INTERNAL") for role in revision.templates} == {
             "1" if allowed else None
         }
+
+
+def test_the_routers_follow_the_same_field():
+    for allowed in (False, True):
+        found = deployment(model=QWEN | {"allowInternalMediaURLs": allowed})
+        body = router.build_deployment(found.metadata, found.spec, Site(), "image", 1)
+        assert ("DYN_MM_ALLOW_INTERNAL" in json.dumps(body)) == allowed
 
 
 def test_sglang_which_checks_no_address_fetches_from_no_host_until_told():
