@@ -9,7 +9,7 @@ from tandem.api.base import Json
 from tandem.api.resource import Metadata
 from tandem.api.site import Node
 from tandem.api.units import seconds
-from tandem.engines import checks, transport
+from tandem.engines import checks, images, transport
 from tandem.engines.base import POD_IP, RENDEZVOUS_PORT, Ranks, Reference, Report
 from tandem.engines.flags import CommandLine
 from tandem.manifests import adapters, common, defaults, devices, names, queueing, scripts
@@ -23,6 +23,8 @@ SETTLE_SECONDS = 3
 """How long a leaving pod waits for the routers to drop it."""
 KV_READ_SECONDS = 5
 """Dynamo sleeps this long after SIGTERM, busy or not, so that decode workers can finish reading KV."""
+_IMAGE_SECONDS = 15
+"""The same for an encoder, to finish its images. Other workers send it more until SIGTERM, so it has no drain hook."""
 _EXIT_SECONDS = 45
 _LOAD_SECONDS = 2 * 3600
 _SHM = "tandem-shm"
@@ -67,6 +69,8 @@ def build_pod_template(
         "securityContext": context,
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
+    if worker.role == keys.ENCODE:
+        del main["lifecycle"]
     metadata: Json = {"labels": {**common.labels(owner, worker.role, revision), keys.DYNAMO_DISCOVERY_LABEL: "true"}}
     scheduling = spec.scheduling
     if scheduling.queue_name and scheduling.gang == "Volcano":
@@ -151,7 +155,7 @@ def _resources(line: CommandLine) -> tuple[Json, str]:
     gpus = worker.placement.gpus_per_pod
     # Little enough to fit the smallest cloud machines that have that many GPUs. NIXL's progress thread, of which each
     # GPU has one, polls without a pause and has no setting for it.
-    cores = (3 if worker.spec.disaggregated else 2) * gpus
+    cores = (3 if len(worker.spec.pools) > 1 else 2) * gpus
     cpu, memory = ("50m", 128 * _MIB) if worker.spec.engine.name == "mocker" else (str(cores), 8192 * _MIB * gpus)
     size = _quantity(memory + line.engine.offload(worker) + line.engine.host_memory(worker))
     counted = {worker.placement.gpu_resource: gpus} if takes_gpus(worker) and not worker.placement.device_class else {}
@@ -183,10 +187,13 @@ def _env(owner: Metadata, revision: str, line: CommandLine) -> list[Json]:
         "DYN_GRACEFUL_SHUTDOWN_GRACE_PERIOD_SECS": KV_READ_SECONDS,
         **line.engine.env(line.worker),
         **transport.env(line.worker),
+        **images.env(line.worker.spec),
         **(RACK_ENV if pairs_by_rack(line.worker) else {}),
     }
-    if line.worker.spec.engine.name == "mocker":
-        # Deprecated, but the mocker registers no health check of its own, and without this never turns healthy.
+    if line.worker.role == keys.ENCODE:
+        settings["DYN_GRACEFUL_SHUTDOWN_GRACE_PERIOD_SECS"] = _IMAGE_SECONDS
+    if line.worker.spec.engine.name == "mocker" or line.worker.role == keys.ENCODE:
+        # Deprecated, but these register no health check of their own, and without this never turn healthy.
         settings["DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS"] = '["generate"]'
     # A worker serves nothing until it has discovered itself, which it must do while it is hidden too.
     return [*common.dynamo_env(), *common.container_discovery_env()] + [

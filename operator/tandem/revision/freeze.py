@@ -14,7 +14,7 @@ from tandem.api.resource import InferenceDeployment
 from tandem.api.revision import Fabric, Placement, Resolved, Revision
 from tandem.api.site import Node, Site
 from tandem.api.spec import Spec
-from tandem.engines import adapters, batch, checks, experts, flags, parsers, transport
+from tandem.engines import adapters, batch, checks, experts, flags, images, parsers, transport, vllm_encoder
 from tandem.engines.base import Report, Worker
 from tandem.engines.registry import ENGINES
 from tandem.manifests import buckets, fast_start, image_volumes, weights, workers
@@ -87,7 +87,8 @@ def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previo
     for role, placement in pools.items():
         worker = Worker(spec, role, placement, fabric, facts, located.paths[MODEL], located.paths.get(DRAFT))
         worker = replace(worker, all_to_all=experts.resolve(worker, carried, batch.decode_step, report))
-        lines[role] = flags.CommandLine(ENGINES[spec.engine.name], worker)
+        engine = vllm_encoder.ENGINE if role == keys.ENCODE else ENGINES[spec.engine.name]
+        lines[role] = flags.CommandLine(engine, replace(worker, fabric=transport.of_pool(fabric, role)))
     if site.assigned_user_ids and fabric and fabric.has_nics and spec.engine.name != "mocker":
         message = "with NICs, workers ask for root and IPC_LOCK; let their service account use an SCC that allows those"
         report.warn("spec.kvTransfer.transport", message)
@@ -116,6 +117,7 @@ def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previo
         queue_name=spec.scheduling.queue_name,
         priority_class_name=spec.scheduling.priority_class_name,
         warnings=tuple(dict.fromkeys(report.warnings)),
+        image_probe=images.probe(spec, facts),
         facts=catalog.store(facts),
     )
     limits.check_revision(spec, revision, len(lookups.nodes or ()))
@@ -136,7 +138,7 @@ def _facts(spec: Spec, lookups: Lookups, report: Report) -> ModelFacts | None:
         return weighed(from_config(lookups.config), lookups.checkpoint, claimed)
     except Refusal as refusal:
         # The engine may well read what Tandem cannot, so sizes that are written out still run.
-        if not all(written_sizes(spec, role) for role in spec.pools):
+        if not all(written_sizes(spec, role) for role in spec.language_pools):
             raise
         report.warnings += map(str, refusal.problems)
         return None
@@ -147,8 +149,9 @@ def _size(
 ) -> Sizing:
     pools = {role: placement for role, placement in (earlier.pools if earlier else {}).items() if role in spec.pools}
     same_gpu = {role: placement for role, placement in pools.items() if f"{role}.gpu" in kept}
-    if earlier and keys.DECODE in same_gpu and spec.prefill and spec.gpu_of(keys.PREFILL) == spec.gpu_of(keys.DECODE):
-        same_gpu.setdefault(keys.PREFILL, same_gpu[keys.DECODE])  # A new pool goes on the GPUs already chosen.
+    for role in spec.pools:
+        if keys.DECODE in same_gpu and spec.gpu_of(role) == spec.gpu_of(keys.DECODE):
+            same_gpu.setdefault(role, same_gpu[keys.DECODE])  # A new pool goes on the GPUs already chosen.
     keep = [role for role in pools if f"{role}.layout" in kept]
     if pools.keys() - same_gpu.keys():
         # The nodes are read again. If they have all been scaled away, what they last were still stands.
@@ -165,7 +168,7 @@ def _fabric(
     kept: bool,
     report: Report,
 ) -> Fabric | None:
-    if not transport.needed(spec, pools):
+    if not transport.needed(pools):
         return None
     fabric = earlier.fabric if earlier else None
     if earlier and fabric and kept:
@@ -225,6 +228,7 @@ def _templates(
     parsers.check(spec, report)
     for role, line in lines.items():
         line.check(report)
+        images.check(line.worker, line.written, report)
         checks.check_gang(line, report)
         written = flags.read(line.engine, [*spec.engine.extra_args, *spec.pools[role].extra_args])
         adapters.check(line.worker, written, report)
@@ -237,5 +241,7 @@ def _templates(
         flags.check_agreement(lines[keys.PREFILL], lines[keys.DECODE], report)
         if len(templates) == len(lines):
             checks.check_pods_agree(templates, report)
+    if spec.encode:
+        flags.check_encoder_agreement(lines[keys.ENCODE], lines.get(keys.PREFILL, lines[keys.DECODE]), report)
     report.settle()
     return templates
