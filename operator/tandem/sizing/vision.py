@@ -64,6 +64,11 @@ def check_encoder(spec: Spec, facts: ModelFacts | None) -> None:
         problems.append(Problem(_PATH, f"{spec.model.name} has no vision tower; remove this pool"))
     elif cause := _unsplittable(spec, facts):
         problems += [] if spec.engine.image else [Problem(_PATH, f"{cause}; {_WITHOUT}")]
+    if spec.model.adapters is not None:
+        cause = "Dynamo would wait for an encoder under each adapter's name, and encoders offer only the model's"
+        problems.append(Problem(_PATH, f"cannot stand beside spec.model.adapters: {cause}; {_WITHOUT}"))
+    if spec.model.in_bucket and not spec.model.cache:
+        problems.append(Problem(_PATH, "an encoder cannot stream its weights from a bucket; set spec.model.cache"))
     for name, value in pool.parallelism.model_dump(by_alias=True, exclude_defaults=True).items():
         if value is True or value != 1:
             message = "an encoder runs on one GPU; remove this, and add replicas instead"

@@ -178,6 +178,8 @@ REFUSED = {
     "has no vision tower": {"model": BASE["model"]},
     "this model is a kimi_k25": {"model": KIMI},
     "only if its name has Qwen3.5": {"model": {"name": "nvidia/Qwen3.6-35B-A3B-NVFP4"}},
+    "an encoder under each adapter's name": {"model": QWEN | {"adapters": []}},
+    "cannot stream its weights from a bucket": {"model": {"name": "s3://models/qwen"}},
     "spec.encode.parallelism.tensor: an encoder runs on one GPU": {"encode": {"parallelism": {"tensor": 2}}},
     "spec.encode.parallelism.expertBalancing": {"encode": {"parallelism": {"expertBalancing": True}}},
     "spec.encode.maxBatchTokens": {"encode": {"maxBatchTokens": 2048}},
