@@ -14,7 +14,7 @@ def _evidence(namespace):
     for operator in sandbox.operators:
         if operator.pid:
             yield f"log of {operator.name}", tail(operator.logs(), 40)
-    for body in namespace.list("idep"):
+    for body in (*namespace.list("idep"), *namespace.list("iep")):
         yield f"status of {body['metadata']['name']}", yaml.safe_dump(body.get("status"), width=160)
     yield "pods", namespace.kubectl("get", "pods", "--output=wide", check=False).stdout
     for log in sorted(namespace.log_dir.glob("*/*.log"), key=lambda file: file.stat().st_mtime)[-12:]:

@@ -25,7 +25,7 @@ admissionPolicies:
   networking: false  # router.service, router.gateway and networkPolicy need the right to create what they become
   registrations: false  # a pod may write no DynamoWorkerMetadata but its own
 
-# Default images, by name: vllm, sglang, trtllm, mocker, router. A change restarts nothing that is running.
+# Default images, by name: vllm, sglang, trtllm, mocker, router, proxy. A change restarts only endpoints' proxies.
 images: {}
 
 # The model hub. Tokens are sent nowhere else.

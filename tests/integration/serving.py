@@ -57,12 +57,16 @@ def reasons(ns):
 
 
 @contextmanager
-def load(url, clients=2, tokens=40, prompt=lambda number: "Hello", limit=300, model=MODEL, keep_alive=False):
+def load(
+    url, clients=2, tokens=40, prompt=lambda number: "Hello", limit=300, model=MODEL, keep_alive=False, headers=None
+):
     """Streams back to back for as long as the block runs. Every stream must be whole."""
     replies, done, deadline = [], threading.Event(), time.monotonic() + limit
 
     async def client():
-        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=not keep_alive)) as session:
+        async with aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(force_close=not keep_alive), headers=headers
+        ) as session:
             while not done.is_set() and time.monotonic() < deadline:
                 replies.append(await achat(url, model, prompt(time.monotonic_ns()), tokens, session=session))
                 if not replies[-1].ok:

@@ -129,18 +129,22 @@ def test_every_panel_has_data_and_every_alert_reads_real_metrics(chart, ns, sand
     ns.apply(head | {"metadata": {"name": "chat"}, "spec": spec})
     refused = spec | {"decode": {"podTemplate": {"spec": {"noSuchField": 1}}}}
     ns.apply(head | {"metadata": {"name": "stuck"}, "spec": refused})
+    front = {"deployments": [{"name": "chat"}], "replicas": 1}
+    ns.apply(head | {"kind": keys.ENDPOINT_KIND, "metadata": {"name": "api"}, "spec": front})
     ns.set_gpu_utilization(60)
     ns.wait_for("chat")
-    url = ns.service_url("chat")
+    ns.wait_for("api", kind="iep")
+    url = ns.service_url("api")
     dashboard = json.loads(chart["ConfigMap"]["data"]["tandem.json"])
     queries = {(p["title"], target["refId"]): target["expr"] for p in dashboard["panels"] for target in p["targets"]}
 
     def values(query):
         for variable, value in (("$namespace", ns.name), ("$deployment", "chat"), ("$__rate_interval", "1m")):
-            query = query.replace(variable, value)
+            query = query.replace(variable, value).replace("$endpoint", "api")
         return [float(s["value"][1]) for s in prometheus("query", query=query)["result"] if s["value"][1] != "NaN"]
 
     def drawn():
+        assert chat(url, "another/model").status == 404
         assert chat(url, "org/model", "The same long prompt. " * 100, max_tokens=32).ok
         assert [panel for panel, query in queries.items() if not values(query)] == []
         return True

@@ -180,6 +180,35 @@ namespaced:
   - patch
   - delete
 - apiGroups:
+  - serving.tandem.dev
+  resources:
+  - inferenceendpoints
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - serving.tandem.dev
+  resources:
+  - inferenceendpoints/status
+  verbs:
+  - patch
+- apiGroups:
+  - serving.tandem.dev
+  resources:
+  - inferenceendpoints/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - ''
+  resources:
+  - configmaps
+  verbs:
+  - list
+  - create
+  - patch
+  - delete
+- apiGroups:
   - nvidia.com
   resources:
   - dynamoworkermetadatas

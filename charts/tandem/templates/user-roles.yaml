@@ -10,10 +10,10 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
   - apiGroups: [serving.tandem.dev]
-    resources: [inferencedeployments, inferencepoolscales]
+    resources: [inferencedeployments, inferenceendpoints, inferencepoolscales]
     verbs: [get, list, watch]
   - apiGroups: [serving.tandem.dev]
-    resources: [inferencedeployments/status, inferencepoolscales/status, inferencepoolscales/scale]
+    resources: [inferencedeployments/status, inferenceendpoints/status, inferencepoolscales/status, inferencepoolscales/scale]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -26,7 +26,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
   - apiGroups: [serving.tandem.dev]
-    resources: [inferencedeployments]
+    resources: [inferencedeployments, inferenceendpoints]
     verbs: [create, update, patch, delete, deletecollection]
   - apiGroups: [serving.tandem.dev]
     resources: [inferencepoolscales/scale]

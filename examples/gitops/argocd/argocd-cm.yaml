@@ -1,4 +1,4 @@
-# Argo CD does not read kstatus conditions. Add this key to its ConfigMap:
+# Argo CD does not read kstatus conditions. Add these keys to its ConfigMap:
 #   kubectl -n argocd patch configmap argocd-cm --patch-file argocd-cm.yaml
 apiVersion: v1
 kind: ConfigMap
@@ -6,7 +6,7 @@ metadata:
   name: argocd-cm
   namespace: argocd
 data:
-  resource.customizations.health.serving.tandem.dev_InferenceDeployment: |
+  resource.customizations.health.serving.tandem.dev_InferenceDeployment: &health |
     local status = obj.status or {}
     if (status.observedGeneration or -1) < (obj.metadata.generation or 0) then
       return {status = "Progressing", message = "Waiting for the operator to see this spec"}
@@ -38,3 +38,4 @@ data:
       return health("Degraded", "KVTransferHealthy")
     end
     return health("Healthy", "Ready")
+  resource.customizations.health.serving.tandem.dev_InferenceEndpoint: *health

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from tandem.api import keys
 from tandem.api.base import Json, Rule
+from tandem.api.endpoint import EndpointSpec, EndpointStatus
 from tandem.api.resource import MAX_NAME
 from tandem.api.spec import Spec
 from tandem.api.status import Status
@@ -88,25 +89,29 @@ def _definition(group: str, names: Json, schema: Json, **version: object) -> Jso
 _AGE = _column("Age", ".metadata.creationTimestamp", "date")
 
 
-def inference_deployment() -> Json:
-    status = structural(Status, defaults=False)
+def _resource(description: str, spec: type[BaseModel], observed: type[BaseModel]) -> Json:
+    status = structural(observed, defaults=False)
     status["properties"]["conditions"] |= {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
+    return {
+        "description": description,
+        "required": ["spec"],
+        "properties": {
+            "apiVersion": {"type": "string"},
+            "kind": {"type": "string"},
+            "metadata": {"type": "object", "properties": {"name": {"type": "string", "maxLength": MAX_NAME}}},
+            "spec": structural(spec, defaults=True) | {"description": "What to serve, and how."},
+            # kstatus reads a resource with no status as finished; this default makes it wait for the operator.
+            "status": status | {"description": "What is running.", "default": {"observedGeneration": -1}},
+        },
+    }
+
+
+def inference_deployment() -> Json:
     ready = '.status.conditions[?(@.type=="Ready")]'
     return _definition(
         keys.GROUP,
         {"kind": keys.KIND, "plural": keys.PLURAL, "shortNames": ["idep"], "categories": ["tandem"]},
-        {
-            "description": "A model served through a router, a prefill pool and a decode pool.",
-            "required": ["spec"],
-            "properties": {
-                "apiVersion": {"type": "string"},
-                "kind": {"type": "string"},
-                "metadata": {"type": "object", "properties": {"name": {"type": "string", "maxLength": MAX_NAME}}},
-                "spec": structural(Spec, defaults=True) | {"description": "What to serve, and how."},
-                # kstatus reads a resource with no status as finished; this default makes it wait for the operator.
-                "status": status | {"description": "What is running.", "default": {"observedGeneration": -1}},
-            },
-        },
+        _resource("A model served through a router, a prefill pool and a decode pool.", Spec, Status),
         subresources={"status": {}},
         additionalPrinterColumns=[
             _column("Model", ".spec.model.name"),
@@ -164,6 +169,24 @@ def inference_pool_scale() -> Json:
     )
 
 
+def inference_endpoint() -> Json:
+    ready = '.status.conditions[?(@.type=="Ready")]'
+    return _definition(
+        keys.GROUP,
+        {"kind": keys.ENDPOINT_KIND, "plural": keys.ENDPOINT_PLURAL, "shortNames": ["iep"], "categories": ["tandem"]},
+        _resource("One address, with keys and limits, for several deployments.", EndpointSpec, EndpointStatus),
+        subresources={"status": {}},
+        additionalPrinterColumns=[
+            _column("Ready", f"{ready}.status"),
+            _column("Reason", f"{ready}.reason"),
+            _column("Proxies", ".status.readyReplicas", "integer"),
+            _column("URL", ".status.url"),
+            _column("Message", f"{ready}.message", wide=True),
+            _AGE,
+        ],
+    )
+
+
 def dynamo_worker_metadata() -> Json:
     """Dynamo's discovery record. NVIDIA's operator installs a CRD of the same name."""
     data = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
@@ -175,4 +198,4 @@ def dynamo_worker_metadata() -> Json:
 
 
 def definitions() -> list[Json]:
-    return [inference_deployment(), inference_pool_scale(), dynamo_worker_metadata()]
+    return [inference_deployment(), inference_pool_scale(), inference_endpoint(), dynamo_worker_metadata()]

@@ -1,7 +1,7 @@
 """Every permission that Tandem uses. The chart and the sandbox are both built from these."""
 
 from tandem.api.base import Json
-from tandem.api.keys import GROUP, PLURAL, SCALE_PLURAL
+from tandem.api.keys import ENDPOINT_PLURAL, GROUP, PLURAL, SCALE_PLURAL
 
 _OWN = ["get", "list", "watch", "create", "patch", "delete"]
 
@@ -38,6 +38,10 @@ NAMESPACED_RULES = [
     _rule("scheduling.x-k8s.io", ["podgroups"], _OWN),
     _rule("resource.k8s.io", ["resourceclaimtemplates"], _OWN),
     _rule("resource.nvidia.com", ["computedomains"], _OWN),
+    _rule(GROUP, [ENDPOINT_PLURAL], ["get", "list", "watch"]),
+    _rule(GROUP, [f"{ENDPOINT_PLURAL}/status"], ["patch"]),
+    _rule(GROUP, [f"{ENDPOINT_PLURAL}/finalizers"], ["update"]),
+    _rule("", ["configmaps"], ["list", "create", "patch", "delete"]),
     # Kubernetes lets the operator grant only what it holds itself.
     *DISCOVERY_RULES,
 ]

@@ -49,7 +49,7 @@ def _rows(node: Json, path: str) -> Iterator[str]:
 
 def markdown() -> str:
     lines = [_INTRODUCTION]
-    for definition in (crd.inference_deployment(), crd.inference_pool_scale()):
+    for definition in (crd.inference_deployment(), crd.inference_pool_scale(), crd.inference_endpoint()):
         names = definition["spec"]["names"]
         schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
         lines += [f"## {names['kind']}", "", f"{schema['description']} Short name: `{names['shortNames'][0]}`.", ""]

@@ -19,6 +19,7 @@ DEFAULT_IMAGES = {
     "trtllm": f"{_DYNAMO}/tensorrtllm-runtime:{DYNAMO_VERSION}",
     "mocker": f"{_DYNAMO}/dynamo-frontend:{DYNAMO_VERSION}",
     "router": f"{_DYNAMO}/dynamo-frontend:{DYNAMO_VERSION}",
+    "proxy": "docker.io/library/nginx:1.30",
     "activator": f"tandem:{__version__}",
 }
 

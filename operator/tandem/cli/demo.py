@@ -10,22 +10,26 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import click
 
 from tandem.api import keys
 from tandem.api.base import Json
+from tandem.cli.demo_endpoint import EndpointDemo
 from tandem.cli.errors import InputError
-from tandem.cli.reader import Manifest, blame, read_one
+from tandem.cli.reader import Contents, Manifest, blame, read_contents
 from tandem.cli.terminal import plain
 from tandem.manifests import names
+from tandem.sandbox.api import ApiError
 from tandem.sandbox.chat import Reply, chat
 from tandem.sandbox.cluster import Sandbox, require_linux
 from tandem.sandbox.errors import SandboxError
+from tandem.sandbox.models import HubModel
 from tandem.sandbox.namespace import Namespace, current_conditions
 from tandem.sandbox.preflight import stage_on_cpu
-from tandem.sandbox.staging import EXAMPLE, VLLM_EXAMPLE, Staged, stage
+from tandem.sandbox.staging import EXAMPLE, VLLM_EXAMPLE, Staged, nodes_for, stage
 from tandem.sandbox.waiting import wait_until
 from tandem.toolchain import packages
 from tandem.toolchain.errors import ToolchainError
@@ -54,7 +58,7 @@ class _Demo:
             # While progress bars show, sys.stdout prints above them, and click's own stream would not.
             click.echo(f"{elapsed}  {plain(message).plain}", file=sys.stdout)
 
-    def deploy(self, sandbox: Sandbox, listener: socket.socket) -> tuple[Namespace, str]:
+    def apply(self, sandbox: Sandbox) -> None:
         name = self._metadata.name
         namespace = sandbox.namespace(self._metadata.namespace)
         workers = "mocker workers" if self._engine == "mocker" else "vLLM on the CPU"
@@ -63,6 +67,9 @@ class _Demo:
         namespace.apply(
             {"apiVersion": keys.API_VERSION, "kind": keys.KIND, "metadata": metadata, "spec": self._staged.spec}
         )
+
+    def wait(self, sandbox: Sandbox) -> Namespace:
+        name, namespace = self._metadata.name, Namespace(sandbox, self._metadata.namespace)
 
         def is_ready() -> bool:
             sandbox.check()
@@ -77,7 +84,7 @@ class _Demo:
         wait_until(is_ready, f"{name} to be Ready", _READY_SECONDS[self._engine])
         service = names.service(name)
         wait_until(lambda: _has_endpoints(namespace, service), f"Service {service} to have endpoints")
-        return namespace, sandbox.service_url(namespace.name, service, listener)
+        return namespace
 
     def converse(self, namespace: Namespace, url: str) -> None:
         mocked = self._engine == "mocker"
@@ -170,8 +177,41 @@ def _state(chosen: Path | None) -> Iterator[Path]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
+def _stage(manifests: list[Manifest], real: bool) -> tuple[list[Staged], list[HubModel]]:
+    staged, models = list[Staged](), list[HubModel]()
+    try:
+        require_linux()
+        packages.require(*packages.LEFT_OUT_OF_IMAGE)
+        for manifest in manifests:
+            with blame(manifest):
+                one, needed = stage_on_cpu(manifest.body["spec"]) if real else (stage(manifest.body["spec"]), [])
+            staged.append(one)
+            models += [model for model in needed if model not in models]
+    except (SandboxError, ToolchainError) as error:
+        raise InputError(str(error)) from None
+    return staged, models
+
+
+def _apply_data(sandbox: Sandbox, contents: Contents) -> None:
+    """The file's Secrets and ConfigMaps."""
+    for body in contents.others:
+        match body:
+            case {"apiVersion": "v1", "kind": "Secret" | "ConfigMap" as kind, "metadata": {"name": str(name)} as about}:
+                try:
+                    sandbox.namespace(about.get("namespace") or "default").apply(body | {"metadata": {"name": name}})
+                except ApiError as error:
+                    # The server's message may quote a value.
+                    why = "check that its values are text, and under `data` base64" if kind == "Secret" else error
+                    raise InputError(f"{contents.source}: {kind} {name} was refused: {why}") from None
+
+
 @click.command("demo")
-@click.option("-f", "--file", metavar="FILE", help="The manifest to run. Default: a small example.")
+@click.option(
+    "-f",
+    "--file",
+    metavar="FILE",
+    help="Deployments to run, with any Secrets and an endpoint. Default: a small example.",
+)
 @click.option(
     "--engine",
     type=click.Choice(["vllm", "mocker"]),
@@ -198,31 +238,46 @@ def command(file: str | None, engine: str | None, state_dir: Path | None, port: 
     """
     began = time.monotonic()
     real = engine == "vllm" or (engine is None and file is None)
-    manifest = read_one(str(VLLM_EXAMPLE if real else EXAMPLE) if file is None else file)
-    try:
-        require_linux()
-        packages.require(*packages.LEFT_OUT_OF_IMAGE)
-        with blame(manifest):
-            staged, models = stage_on_cpu(manifest.body["spec"]) if real else (stage(manifest.body["spec"]), [])
-    except (SandboxError, ToolchainError) as error:
-        raise InputError(str(error)) from None
-    demo = _Demo(manifest, staged, began)
-    if staged.left_out:
-        demo.say(f"Leaving out what the sandbox cannot honour: {', '.join(staged.left_out)}")
+    contents = read_contents(str(VLLM_EXAMPLE if real else EXAMPLE) if file is None else file)
+    manifests = contents.some()
+    if len(contents.endpoints) > 1:
+        raise InputError(f"{contents.source}: holds several {keys.ENDPOINT_KIND}s, but the demo has one port; keep one")
+    staged, models = _stage(manifests, real)
+    demos = [_Demo(manifest, each, began) for manifest, each in zip(manifests, staged, strict=True)]
+    first = demos[0]
+    for manifest, each in zip(manifests, staged, strict=True):
+        if each.left_out:
+            whose = f" of {manifest.metadata.name}" * (len(manifests) > 1)
+            first.say(f"Leaving out{whose} what the sandbox cannot honour: {', '.join(each.left_out)}")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     with (
         _state(state_dir) as state,
         _listen(port) as listener,
-        Sandbox(state, nodes=staged.nodes, engines=["vllm"] * real, models=models, progress=demo.say) as sandbox,
+        Sandbox(state, nodes=nodes_for(staged), engines=["vllm"] * real, models=models, progress=first.say) as sandbox,
     ):
-        namespace, url = demo.deploy(sandbox, listener)
-        demo.converse(namespace, url)
+        _apply_data(sandbox, contents)
+        for demo in demos:
+            demo.apply(sandbox)
+        namespace, *_ = [demo.wait(sandbox) for demo in demos]
+        if contents.endpoints:
+            front = EndpointDemo(contents.endpoints[0], sandbox, first.say)
+            front.deploy(listener)
+            front.converse()
+            suggest = front.suggest
+        else:
+            url = sandbox.service_url(namespace.name, names.service(manifests[0].metadata.name), listener)
+            if demos[1:]:
+                first.say(
+                    f"The port leads to {manifests[0].metadata.name}. Add an {keys.ENDPOINT_KIND} to reach them all"
+                )
+            first.converse(namespace, url)
+            suggest = partial(first.suggest, namespace, url)
         if once:
             click.echo("Without --once, the demo keeps serving for your own curl and kubectl.")
             return
         with contextlib.suppress(KeyboardInterrupt):
-            demo.suggest(namespace, url)
+            suggest()
             while True:
                 time.sleep(1)
                 sandbox.check()

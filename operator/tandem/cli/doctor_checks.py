@@ -54,7 +54,10 @@ def _fields(definition: Json) -> set[str]:
 def crds(served: set[str], installed: Mapping[str, Json]) -> Iterator[Finding]:
     """`served` comes from discovery, which everyone may read; `installed` holds the CRDs that the user may read."""
     wanted = {crd["metadata"]["name"]: crd for crd in definitions()}
-    if missing := wanted.keys() - served:
+    missing = wanted.keys() - served
+    if missing == {f"{keys.ENDPOINT_PLURAL}.{keys.GROUP}"}:
+        yield Finding("warn", "CRDs", f"missing: {_few(missing)}; deployments work without it", _INSTALL)
+    elif missing:
         yield Finding("fail", "CRDs", f"missing: {_few(missing)}", _INSTALL)
     else:
         yield Finding("ok", "CRDs", ", ".join(crd["spec"]["names"]["kind"] for crd in wanted.values()))

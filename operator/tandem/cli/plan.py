@@ -11,10 +11,10 @@ from tandem.api.revision import Placement
 from tandem.api.roles import ROLES
 from tandem.api.site import Site
 from tandem.api.spec import Spec
+from tandem.cli import endpoint_offline, endpoint_view, plan_fleet
 from tandem.cli import model_config as model_config_option
-from tandem.cli import plan_fleet
 from tandem.cli.plan_fleet import duration
-from tandem.cli.reader import blame, read_one
+from tandem.cli.reader import Contents, blame, read_contents
 from tandem.cli.terminal import plain, show, table
 from tandem.manifests import router
 from tandem.plan.live_warnings import spec_warnings
@@ -33,14 +33,48 @@ from tandem.sizing.workload import Workload
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", show_default=True)
 def command(filename: str, model_config: str | None, output: str) -> None:
     """Check a manifest against its model and GPU, and explain the layout."""
-    manifest = read_one(filename)
+    contents = read_contents(filename)
     config = model_config_option.load(model_config)
+    if contents.endpoints:
+        _plan_with_endpoints(contents, config, output)
+        return
+    manifest = contents.one()
     with blame(manifest):
         found = report(manifest.deployment, config)
     if output == "json":
         click.echo(json.dumps(found, indent=2))
     else:
         _print(found)
+
+
+def _plan_with_endpoints(contents: Contents, config: Json | None, output: str) -> None:
+    reports = []
+    for manifest in contents.deployments:
+        with blame(manifest):
+            reports.append(report(manifest.deployment, config))
+    endpoints = list(endpoint_offline.planned(contents, config))
+    if output == "json":
+        listed = [
+            {
+                "name": each.manifest.metadata.name,
+                "url": each.url,
+                "deployments": [{k: v for k, v in b.to_json().items() if k != "state"} for b in each.backends],
+                "warnings": each.warnings,
+            }
+            for each in endpoints
+        ]
+        click.echo(json.dumps({"deployments": reports, "endpoints": listed}, indent=2))
+        return
+    for found in reports:
+        _print(found)
+        click.echo()
+    for each in endpoints:
+        show(plain(f"{each.manifest.metadata.name}: an endpoint at {each.url}", "bold"))
+        show(endpoint_view.routes(each.backends, live=False))
+        click.echo()
+        show(endpoint_view.tenants(each.manifest.body["spec"]))
+        for warning in each.warnings:
+            show(plain(f"warning: {warning}", "yellow"))
 
 
 def report(deployment: InferenceDeployment, config: Json | None) -> Json:

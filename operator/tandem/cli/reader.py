@@ -1,4 +1,4 @@
-"""Reads InferenceDeployments from files as people save them, and says where each mistake is."""
+"""Reads InferenceDeployments and InferenceEndpoints from files as people save them, and says where each mistake is."""
 
 import codecs
 import pathlib
@@ -13,6 +13,7 @@ from pydantic import Field, ValidationError
 
 from tandem.api import keys
 from tandem.api.base import Json, Written
+from tandem.api.endpoint import EndpointSpec, InferenceEndpoint
 from tandem.api.fields import SUBDOMAIN
 from tandem.api.problems import Refusal
 from tandem.api.resource import MAX_NAME, InferenceDeployment, Metadata
@@ -51,8 +52,15 @@ class _Resource(Written):
     api_version: str
     kind: str
     metadata: _Metadata
-    spec: Spec
     status: Json | None = None
+
+
+class _Deployment(_Resource):
+    spec: Spec
+
+
+class _Endpoint(_Resource):
+    spec: EndpointSpec
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,51 @@ class Manifest:
     body: Json
     lines: dict[str, int] = field(default_factory=dict, repr=False, compare=False)
     """Where each field is written, by its dotted path."""
+
+    @property
+    def metadata(self) -> Metadata:
+        return self.deployment.metadata
+
+
+@dataclass(frozen=True)
+class EndpointManifest:
+    source: str
+    endpoint: InferenceEndpoint
+    body: Json
+    lines: dict[str, int] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def metadata(self) -> Metadata:
+        return self.endpoint.metadata
+
+
+@dataclass(frozen=True)
+class Contents:
+    source: str
+    deployments: list[Manifest]
+    endpoints: list[EndpointManifest]
+    others: list[Any] = field(repr=False)
+    """Resources of other kinds, unchecked."""
+
+    def some(self) -> list[Manifest]:
+        """At least one deployment."""
+        if not self.deployments:
+            kinds = {*map(_kind, self.others), *(_kind(each.body) for each in self.endpoints)}
+            found = f"it holds only {', '.join(sorted(kinds)[:8])}" if kinds else "it is empty"
+            raise InputError(
+                f"{self.source}: no {keys.KIND} found: {found}. "
+                f"A manifest begins with `apiVersion: {keys.API_VERSION}` and `kind: {keys.KIND}`"
+            )
+        return self.deployments
+
+    def one(self) -> Manifest:
+        if len(self.some()) > 1:
+            names = ", ".join(manifest.metadata.name for manifest in self.deployments[:8])
+            raise InputError(
+                f"{self.source}: holds {len(self.deployments)} {keys.KIND}s ({names}), but this command takes one; "
+                "put it in a file of its own"
+            )
+        return self.deployments[0]
 
 
 def _source(path: str) -> str:
@@ -132,6 +185,10 @@ def _decode(data: bytes, source: str) -> tuple[str, str]:
 
 def read_manifests(path: str, text: str | None = None) -> list[Manifest]:
     """Every InferenceDeployment in the file: at least one. Other kinds are passed over. `text` is its content."""
+    return read_contents(path, text).some()
+
+
+def read_contents(path: str, text: str | None = None) -> Contents:
     source = _source(path)
     try:
         documents = parse(read_text(path) if text is None else text)
@@ -139,20 +196,24 @@ def read_manifests(path: str, text: str | None = None) -> list[Manifest]:
         raise InputError(_located(source, error.line, "", str(error))) from None
     manifests: dict[tuple[str, str], Manifest] = {}
     mistakes: list[str] = []
-    others: list[str] = []
+    endpoints: dict[tuple[str, str], EndpointManifest] = {}
+    others: list[Any] = []
     for document in documents:
         for at, body in _objects(document.value, ()):
             # With no --- between two documents, the second one's keys hide the first.
             flaws = [(where[len(at) :], flaw) for where, flaw in document.flaws if where[: len(at)] == at]
             if not _ours(body) and not any(where == ("kind",) for where, _ in flaws):
-                others.append(_kind(body))
+                others.append(body)
                 continue
-            deployment, problems = (None, flaws) if flaws else _validate(body)
-            if deployment:
-                key = (deployment.metadata.namespace, deployment.metadata.name)
-                if key in manifests:
+            resource, problems = (None, flaws) if flaws else _validate(body)
+            if resource:
+                key = (resource.metadata.namespace, resource.metadata.name)
+                if key in (endpoints if isinstance(resource, InferenceEndpoint) else manifests):
                     problems = [(("metadata", "name"), f"{'/'.join(key)} is defined twice; rename or remove one")]
-                manifests[key] = Manifest(source, deployment, body, _lines(document, at))
+                if isinstance(resource, InferenceEndpoint):
+                    endpoints[key] = EndpointManifest(source, resource, body, _lines(document, at))
+                else:
+                    manifests[key] = Manifest(source, resource, body, _lines(document, at))
             problems.sort(key=lambda problem: document.line(at + problem[0]) or 0)
             # JSON has no line numbers here, so the path says which item is meant.
             prefix = () if document.lines else at
@@ -161,28 +222,15 @@ def read_manifests(path: str, text: str | None = None) -> list[Manifest]:
             )
     if mistakes:
         raise _refuse(mistakes)
-    if not manifests:
-        found = f"it holds only {', '.join(sorted(set(others))[:8])}" if others else "it is empty"
-        raise InputError(
-            f"{source}: no {keys.KIND} found: {found}. "
-            f"A manifest begins with `apiVersion: {keys.API_VERSION}` and `kind: {keys.KIND}`"
-        )
-    return list(manifests.values())
+    return Contents(source, list(manifests.values()), list(endpoints.values()), others)
 
 
 def read_one(path: str, text: str | None = None) -> Manifest:
-    manifests = read_manifests(path, text)
-    if len(manifests) > 1:
-        names = ", ".join(manifest.deployment.metadata.name for manifest in manifests[:8])
-        raise InputError(
-            f"{_source(path)}: holds {len(manifests)} {keys.KIND}s ({names}), but this command takes one; "
-            "put it in a file of its own"
-        )
-    return manifests[0]
+    return read_contents(path, text).one()
 
 
 @contextmanager
-def blame(manifest: Manifest) -> Iterator[None]:
+def blame(manifest: Manifest | EndpointManifest) -> Iterator[None]:
     """Turns a Refusal into an InputError that names the file, the line and the field."""
 
     def line(path: str) -> int | None:
@@ -247,22 +295,25 @@ def _ours(body: Any) -> bool:
     kind, version = str(body.get("kind")), str(body.get("apiVersion"))
     if version.partition("/")[0] == keys.GROUP:
         return kind != keys.SCALE_KIND
-    return kind.lower() == keys.KIND.lower() or ("tandem" in version and closest(kind, [keys.KIND]) is not None)
+    meant = "tandem" in version and closest(kind, [keys.KIND, keys.ENDPOINT_KIND]) is not None
+    return meant or kind.lower() == keys.KIND.lower()
 
 
-def _validate(body: Json) -> tuple[InferenceDeployment | None, list[tuple[Path, str]]]:
+def _validate(body: Json) -> tuple[InferenceDeployment | InferenceEndpoint | None, list[tuple[Path, str]]]:
+    is_endpoint = closest(str(body.get("kind")), [keys.KIND, keys.ENDPOINT_KIND]) == keys.ENDPOINT_KIND
+    kind, shape = (keys.ENDPOINT_KIND, _Endpoint) if is_endpoint else (keys.KIND, _Deployment)
     problems: list[tuple[Path, str]] = [
         ((name,), f"must be {wanted}" + (f", not {shown(body[name])}" if name in body else ""))
-        for name, wanted in (("apiVersion", keys.API_VERSION), ("kind", keys.KIND))
+        for name, wanted in (("apiVersion", keys.API_VERSION), ("kind", kind))
         if body.get(name) != wanted
     ]
-    checked = body | {"apiVersion": keys.API_VERSION, "kind": keys.KIND}
+    checked = body | {"apiVersion": keys.API_VERSION, "kind": kind}
     if isinstance(body.get("metadata"), dict):
         checked["metadata"] = {key: value for key, value in body["metadata"].items() if key not in _SERVER_METADATA}
     try:
-        resource = _Resource.model_validate(checked)
+        resource = shape.model_validate(checked)
     except ValidationError as error:
-        return None, problems + explain(error, _Resource)
+        return None, problems + explain(error, shape)
     written = resource.metadata
     metadata = Metadata(
         name=written.name,
@@ -271,4 +322,7 @@ def _validate(body: Json) -> tuple[InferenceDeployment | None, list[tuple[Path, 
         generation=written.generation,
         annotations={key: value or "" for key, value in written.annotations.items()},
     )
+    if isinstance(resource, _Endpoint):
+        return InferenceEndpoint(metadata=metadata, spec=resource.spec), problems
+    assert isinstance(resource, _Deployment)
     return InferenceDeployment(metadata=metadata, spec=resource.spec), problems

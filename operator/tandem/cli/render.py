@@ -2,16 +2,19 @@
 
 import click
 
+from tandem.api import keys
 from tandem.api.base import Json
 from tandem.api.problems import Problem, Refusal
 from tandem.api.resource import InferenceDeployment
 from tandem.api.site import Site
 from tandem.api.status import Status
+from tandem.cli import endpoint_offline
 from tandem.cli.model_config import load as load_config
 from tandem.cli.model_config import option as config_option
 from tandem.cli.output import as_yaml
-from tandem.cli.reader import blame, read_manifests
+from tandem.cli.reader import blame, read_contents
 from tandem.manifests import records, weights
+from tandem.manifests.collisions import Owner
 from tandem.plan.live_warnings import spec_warnings
 from tandem.plan.observed import Child, Job, summarise
 from tandem.plan.reconcile_plan import plan
@@ -42,13 +45,20 @@ def render(deployment: InferenceDeployment, config: Json | None = None) -> tuple
 @click.option("-f", "--filename", "path", required=True, metavar="FILE", help="A manifest, or - for standard input.")
 @config_option
 def command(path: str, model_config: str | None) -> None:
-    """Print the children of each InferenceDeployment as YAML. Needs no cluster."""
+    """Print the children of each InferenceDeployment and InferenceEndpoint as YAML. Needs no cluster."""
     config = load_config(model_config)
     documents: list[Json] = []
-    for manifest in read_manifests(path):
+    contents = read_contents(path)
+    routes = endpoint_offline.routes(contents)
+    for manifest in contents.deployments if contents.endpoints else contents.some():
         with blame(manifest):
             found, warnings = render(manifest.deployment, config)
         documents += found
-        for warning in warnings:
-            click.echo(f"warning: {manifest.deployment.metadata.name}: {warning}", err=True)
+        owner = Owner(keys.KIND, manifest.metadata.namespace, manifest.metadata.name)
+        for warning in (*warnings, *routes.warnings(owner)):
+            click.echo(f"warning: {owner.name}: {warning}", err=True)
+    for endpoint in endpoint_offline.planned(contents, config):
+        documents += endpoint.objects
+        for warning in endpoint.warnings:
+            click.echo(f"warning: {endpoint.manifest.metadata.name}: {warning}", err=True)
     click.echo(as_yaml(documents, explicit_start=True), nl=False)

@@ -10,7 +10,7 @@ from rich.live import Live
 
 from tandem.api import keys
 from tandem.api.base import Json
-from tandem.cli import kube, target
+from tandem.cli import endpoint_view, kube, target
 from tandem.cli.status_view import view
 from tandem.cli.terminal import as_text, plain, show
 from tandem.plan.observed import summarise
@@ -25,8 +25,8 @@ _CHILDREN = (("/api/v1", "pods"), ("/apis/apps/v1", "deployments"), ("/apis/apps
 @click.option("-w", "--watch", is_flag=True, help="Keep it up to date until interrupted or deleted.")
 @kube.options
 def command(name: str, namespace: str | None, watch: bool, kubeconfig: str | None, context: str | None) -> None:
-    """Show a deployment's pools, revisions, conditions, warnings and last scaling reasons."""
-    found = target.find(name, namespace, kubeconfig, context)
+    """Show a deployment's pools, revisions, conditions, warnings and last scaling reasons, or an endpoint's routes."""
+    found = target.find_either(name, namespace, kubeconfig, context)
     # In a log, ages would go stale, and would make every look differ from the last.
     ages = not watch or sys.stdout.isatty()
     first = _look(found, found.read(), ages)
@@ -49,6 +49,8 @@ def command(name: str, namespace: str | None, watch: bool, kubeconfig: str | Non
 
 def _look(found: target.Target, body: Json, ages: bool) -> RenderableType:
     cluster, namespace, name = found.cluster, found.namespace, found.name
+    if found.plural == keys.ENDPOINT_PLURAL:
+        return endpoint_view.view(body, cluster.now() if ages else None)
     lists = [
         cluster.items(f"{api}/namespaces/{namespace}/{plural}", labelSelector=f"{keys.DEPLOYMENT_LABEL}={name}")
         for api, plural in _CHILDREN

@@ -34,7 +34,7 @@ def view(body: Json, children: Sequence[Child] | None, now: float | None) -> Gro
         (_pool(role, pool, body["spec"].get(role) or {}) for role, pool in pools),
     )
     section(("REVISION", "STATE", "READY REPLICAS"), _revisions(status, children or ()))
-    section(("CONDITION", "STATUS", "REASON", "SINCE", "MESSAGE"), _conditions(status, now))
+    section(("CONDITION", "STATUS", "REASON", "SINCE", "MESSAGE"), condition_rows(status, now))
     section(
         ("LAST SCALED", "CHANGE", "REASON", "WHEN", "MESSAGE"),
         (
@@ -58,7 +58,7 @@ def _when(stamp: str, now: float | None) -> str:
     return f"{age // size}{unit} ago"
 
 
-def _state(body: Json, status: Status) -> Text:
+def state(body: Json, status: Status) -> Text:
     if "deletionTimestamp" in body["metadata"]:
         return plain("Being deleted", "yellow")
     if status.observed_generation < body["metadata"].get("generation", 0):
@@ -80,7 +80,7 @@ def _summary(body: Json, status: Status) -> Iterator[tuple[str, object]]:
     commit = f" @ {resolved.model_commit[:12]}" if resolved and resolved.model_commit else ""
     image = f" ({resolved.engine_image})" if resolved and resolved.engine_image else ""
     yield "Name", f"{body['metadata']['namespace']}/{body['metadata']['name']}"
-    yield "State", _state(body, status)
+    yield "State", state(body, status)
     yield "Model", spec["model"]["name"] + commit
     yield "Engine", spec.get("engine", {}).get("name", "vllm") + image
     if status.url:
@@ -148,7 +148,7 @@ def _revisions(status: Status, children: Sequence[Child]) -> Iterator[tuple[str,
         yield "-", "shared", f"router {routers[0]}/{routers[1]}"
 
 
-def _conditions(status: Status, now: float | None) -> Iterator[tuple[object, ...]]:
+def condition_rows(status: Status, now: float | None) -> Iterator[tuple[object, ...]]:
     first_said: dict[str, str] = {}
     for condition in status.conditions:
         good = "False" if condition.type in ("Stalled", "Reconciling") else "True"

@@ -1,7 +1,8 @@
 """The running deployment that a command's NAME and flags stand for."""
 
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 from tandem.api import keys
@@ -18,17 +19,21 @@ class Target:
     cluster: kube.Kube
     namespace: str
     name: str
+    plural: str = keys.PLURAL
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
 
     @property
     def path(self) -> str:
-        return f"{_API}/namespaces/{self.namespace}/{keys.PLURAL}/{self.name}"
+        return f"{_API}/namespaces/{self.namespace}/{self.plural}/{self.name}"
 
     def read(self) -> Json:
         """If there is none, the error says where else to look."""
         body = self.cluster.get(self.path)
+        if body is None and self.plural == keys.ENDPOINT_PLURAL:
+            missing = f"no {keys.ENDPOINT_KIND} {self.name!r} in the namespace {self.namespace!r}"
+            raise InputError(f"{missing}; `kubectl get iep -A` lists them")
         if body is None:
             raise InputError(_missing(self.cluster, self.namespace, self.name))
         return body
@@ -41,6 +46,20 @@ def find(name: str, namespace: str | None, kubeconfig: str | None, context: str 
             raise InputError(f"{given!r} is not a Kubernetes name: those have lower-case letters, digits, '-' and '.'")
     cluster = kube.Kube(kubeconfig, context)
     return Target(cluster, namespace or cluster.namespace, name)
+
+
+def find_either(name: str, namespace: str | None, kubeconfig: str | None, context: str | None) -> Target:
+    """An endpoint, if NAME says so or if only an endpoint has that name."""
+    bare = re.sub(rf"(?i)^(iep|inferenceendpoints?)(\.{keys.GROUP})?/", "", name)
+    deployment = find(bare, namespace, kubeconfig, context)
+    endpoint = replace(deployment, plural=keys.ENDPOINT_PLURAL)
+    if bare != name:
+        return endpoint
+    if "/" not in name and deployment.cluster.get(deployment.path) is None:
+        with suppress(kube.Forbidden):
+            if endpoint.cluster.get(endpoint.path):
+                return endpoint
+    return deployment
 
 
 def _missing(cluster: kube.Kube, namespace: str, name: str) -> str:

@@ -11,6 +11,7 @@ from tandem.api.base import Json
 from tandem.api.devices import DeviceClass, Slice, with_devices
 from tandem.api.site import Node
 from tandem.controller import drift
+from tandem.controller.endpoint_cache import EndpointCache
 from tandem.controller.store import Store
 from tandem.controller.workqueue import Priority, WorkQueue
 from tandem.kube import kinds
@@ -42,6 +43,7 @@ class Cache:
     def __init__(self, queue: WorkQueue) -> None:
         self._queue = queue
         self.deployments: Store[Json] = Store(_trimmed, self._deployment_changed)
+        self.endpoints = EndpointCache(queue)
         self._nodes: Store[Node] = Store(lambda body, _: Node.of(body), self._node_changed)
         self._classes: Store[DeviceClass] = Store(lambda body, _: DeviceClass.of(body), self._node_changed)
         self._slices: Store[Slice] = Store(lambda body, _: Slice.of(body), self._node_changed)
@@ -54,6 +56,7 @@ class Cache:
         }
         self.stores: dict[Kind, Store[Any]] = {
             kinds.DEPLOYMENT: self.deployments,
+            kinds.ENDPOINT: self.endpoints.store,
             kinds.NODE: self._nodes,
             kinds.DEVICE_CLASS: self._classes,
             kinds.RESOURCE_SLICE: self._slices,
@@ -77,8 +80,10 @@ class Cache:
     def enqueue_all(self) -> None:
         for key, body in self.deployments.items.items():
             self._queue.add(key, Priority.EDIT if _unobserved(body) else Priority.ROUTINE)
+        self.endpoints.enqueue_all()
 
     def _deployment_changed(self, key: Key, old: Json | None, new: Json | None) -> None:
+        self.endpoints.deployment_changed(key, old, new)
         if old is None and new is not None and new.get("status", {}).get("observedGeneration", -1) < 0:
             self.just_created.add(key)
         else:

@@ -14,6 +14,7 @@ from tandem.controller.workqueue import Pass, Priority, Result, WorkQueue
 from tandem.kube import kinds
 from tandem.kube.client import APPLY, JSON_PATCH, MERGE, Api, ApiError, Conflict
 from tandem.kube.kinds import Key, Kind
+from tandem.manifests.collisions import Owner
 from tandem.plan.observed import Child
 
 __all__ = ["ApiError", "Cluster", "Conflict", "Key"]
@@ -53,6 +54,9 @@ class Cluster:
 
     def serves(self, api_version: str, kind: str) -> bool:
         return self._serves(kinds.KNOWN[api_version, kind])
+
+    def collisions(self, key: Key) -> builtins.list[str]:
+        return self._cache.endpoints.routes.warnings(Owner(kinds.DEPLOYMENT.name, *key))
 
     def edits_waiting(self) -> bool:
         return self._queue.edits_waiting()

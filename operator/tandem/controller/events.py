@@ -39,7 +39,7 @@ class Events:
                 "metadata": {"name": f"{metadata['name']}.{time.time_ns():x}{uuid.uuid4().hex[:4]}"},
                 "involvedObject": {
                     "apiVersion": keys.API_VERSION,
-                    "kind": keys.KIND,
+                    "kind": about.get("kind", keys.KIND),
                     **{name: metadata[name] for name in ("namespace", "name", "uid")},
                 },
                 "type": event_type,

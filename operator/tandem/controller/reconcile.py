@@ -159,6 +159,7 @@ class Reconciler:
             nodes=self._cluster.nodes(),
             probes=state.prober.results(),
             serves=self._cluster.serves,
+            collisions=self._cluster.collisions(key),
         )
         if snapshot.needs_revision:
             snapshot = await self._freeze(key, snapshot, state)

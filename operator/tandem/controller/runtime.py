@@ -13,6 +13,8 @@ from tandem import __version__
 from tandem.controller import health, metrics
 from tandem.controller.cache import Cache
 from tandem.controller.cluster import Cluster
+from tandem.controller.endpoint_cache import PREFIX
+from tandem.controller.endpoints import EndpointReconciler
 from tandem.controller.events import Events
 from tandem.controller.lease import Lease
 from tandem.controller.metrics import count_request
@@ -64,12 +66,14 @@ class Runtime:
         self._events = Events(api, self._queue.edits_waiting)
         self._watches = Watches(api, self._cache, options, self._handle_signals)
         self._cluster = Cluster(api, self._cache, self._queue, self._events, self._watches.serves)
+        self._endpoints = EndpointReconciler(api, self._cache, self._events, self._watches.serves, options.site)
         self._started = False
 
     async def run(self) -> None:
         self._handle_signals()
         log.info("Tandem %s serves %s", __version__, ", ".join(self._options.namespaces) or "all namespaces")
-        async with health.serving(self._options.listen, live=self._stalls, ready=self._unready):
+        serving = health.serving(self._options.listen, live=self._stalls, ready=self._unready)
+        async with serving, contextlib.aclosing(self._endpoints):
             await _race(self._watches.run(), self._serve())
 
     def _handle_signals(self) -> None:
@@ -119,6 +123,8 @@ class Runtime:
     async def _pass(self, reconciler: Reconciling, key: Key) -> Result:
         # The cache of a namespace that we may not watch is stale. Regaining it brings a pass.
         if self._watches.serves_namespace(key[0]):
+            if key[1].startswith(PREFIX):
+                return await self._endpoints.reconcile((key[0], key[1].removeprefix(PREFIX)))
             return await self._cluster.run_pass(reconciler.reconcile, key)
         return Result()
 

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 # An apply refuses unknown fields by itself. Validation would parse the body again, only to look for duplicate keys.
 APPLY_PARAMS = {"fieldManager": keys.MANAGER, "force": "true", "fieldValidation": "Ignore"}
 # No object has this version, so an apply that names it creates the object or fails with 409.
-_ONLY_IF_ABSENT = {"resourceVersion": "1"}
+ONLY_IF_ABSENT = {"resourceVersion": "1"}
 _NAME_CONFLICT = "NameConflict"
 _WORKLOADS = ("Deployment", "StatefulSet")
 
@@ -47,7 +47,7 @@ class Sync:
             except Refusal as refusal:
                 refusals.append(refusal)
             except ApiError as error:
-                refusals.append(_rejection(child["kind"], child["metadata"]["name"], error))
+                refusals.append(rejection(child["kind"], child["metadata"]["name"], error))
         if prune:
             refusals += await self._prune(desired, keep, refused=bool(refusals))
         return refusals
@@ -71,7 +71,7 @@ class Sync:
         if entry is None:
             if self._key not in self._cache.just_created:
                 await self._confirm_owner()
-            done = await self._apply(kind, child, _ONLY_IF_ABSENT)
+            done = await self._apply(kind, child, ONLY_IF_ABSENT)
         elif entry.summary.terminating:
             done = True  # Its deletion brings the next pass.
         elif entry.owner_uid != self._uid or entry.additions:
@@ -168,7 +168,7 @@ class Sync:
                 try:
                     await self._delete(kind, name, entry.summary.uid)
                 except ApiError as error:
-                    refusals.append(_rejection(kind.name, name, error))
+                    refusals.append(rejection(kind.name, name, error))
         return refusals
 
     async def _delete(self, kind: Kind, name: str, uid: str) -> None:
@@ -205,7 +205,7 @@ def _is_current(entry: Entry, child: Json) -> bool:
     return entry.verified
 
 
-def _rejection(kind: str, name: str, error: ApiError) -> Refusal:
+def rejection(kind: str, name: str, error: ApiError) -> Refusal:
     """Raises the error again unless it is about this one child."""
     about_child = 400 <= error.status < 500 and error.status not in (401, 408, 429)
     if not about_child and "failed calling webhook" not in error.message:

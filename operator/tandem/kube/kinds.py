@@ -31,6 +31,7 @@ def _segment(text: str) -> str:
 
 
 DEPLOYMENT = Kind(keys.API_VERSION, keys.KIND, keys.PLURAL)
+ENDPOINT = Kind(keys.API_VERSION, keys.ENDPOINT_KIND, keys.ENDPOINT_PLURAL)
 NODE = Kind("v1", "Node", "nodes")
 POD = Kind("v1", "Pod", "pods")
 ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
@@ -60,7 +61,7 @@ _ADD_ONS = (
     Kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups"),
     Kind("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups"),
 )
-OPTIONAL = (*_ADD_ONS, *_CLAIMS, DEVICE_CLASS, RESOURCE_SLICE)
+OPTIONAL = (*_ADD_ONS, *_CLAIMS, DEVICE_CLASS, RESOURCE_SLICE, ENDPOINT)
 """A cluster may lack these."""
 CHILDREN = (
     POD,
@@ -79,6 +80,6 @@ CHILD_SELECTOR = f"{keys.MANAGED_BY_LABEL}={keys.MANAGER}"
 
 KNOWN = {
     (kind.api_version, kind.name): kind
-    for kind in (DEPLOYMENT, *CLUSTER_WIDE, ENDPOINT_SLICE, EVENT, LEASE, *READ_BY_NAME, *CHILDREN)
+    for kind in (DEPLOYMENT, ENDPOINT, *CLUSTER_WIDE, ENDPOINT_SLICE, EVENT, LEASE, *READ_BY_NAME, *CHILDREN)
 }
 """By apiVersion and kind. A plural cannot be derived from those, so any kind that Tandem uses is listed here."""

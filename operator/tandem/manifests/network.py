@@ -25,12 +25,15 @@ def build_http_route(owner: Metadata, gateway: Gateway) -> Json:
     return common.child(owner, *ROUTE_API, names.part(owner.name, keys.ROUTER), keys.ROUTER) | {"spec": spec}
 
 
-def build_network_policy(owner: Metadata, wanted: NetworkPolicy, site: Site, link_test: bool = False) -> Json:
-    limits.check_peers(wanted)
-    operator = {
+def operator_peer(site: Site) -> Json:
+    return {
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": site.operator_namespace}},
         "podSelector": {"matchLabels": {"app.kubernetes.io/name": "tandem"}},
     }
+
+
+def build_network_policy(owner: Metadata, wanted: NetworkPolicy, site: Site, link_test: bool = False) -> Json:
+    limits.check_peers(wanted)
     roles = [*ROLES, keys.LINK_TEST] if link_test else list(ROLES)
     workers = [{"key": keys.ROLE_LABEL, "operator": "In", "values": roles}]
     body = common.child(owner, "networking.k8s.io/v1", "NetworkPolicy", names.part(owner.name, "workers"))
@@ -40,7 +43,7 @@ def build_network_policy(owner: Metadata, wanted: NetworkPolicy, site: Site, lin
         "ingress": [
             # Dynamo, NIXL and NCCL pick their ports at start, so all are open inside the deployment.
             {"from": [{"podSelector": {"matchLabels": common.selector(owner)}}]},
-            {"from": [operator, *wanted.peers], "ports": [{"protocol": "TCP", "port": keys.SYSTEM_PORT}]},
+            {"from": [operator_peer(site), *wanted.peers], "ports": [{"protocol": "TCP", "port": keys.SYSTEM_PORT}]},
         ],
     }
     return body

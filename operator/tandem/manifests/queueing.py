@@ -10,6 +10,7 @@ from math import ceil
 from tandem.api import keys
 from tandem.api.base import Json
 from tandem.api.revision import Revision
+from tandem.api.router import Queue, Router
 from tandem.api.spec import Spec
 from tandem.engines.flags import CommandLine
 from tandem.manifests.common import env
@@ -36,6 +37,10 @@ _LARGEST_DEFAULT_BATCH = {"vllm": 1024, "mocker": 256, "trtllm": 2048}
 _LIMIT_ANNOTATION = f"{keys.GROUP}/queue-limit"
 
 
+def holds_back(router: Router) -> bool:
+    return router.queue != Queue()
+
+
 def policy(spec: Spec) -> Json | None:
     """One router's `--router-policy-config`. None if the routers hold no request back.
 
@@ -43,7 +48,7 @@ def policy(spec: Spec) -> Json | None:
     deficit round robin on tokens, and each gets 1/sqrt(2) of the share of the next shorter one.
     """
     queue = spec.router.queue
-    if queue.limit is None and queue.order == "Arrival":
+    if not holds_back(spec.router):
         return None
     shared: Json = {"policy_family": "all", "queue_policy": "fcfs", "prefill_busy_threshold_frac": _STEP_SHARE}
     if slots := _written_batch(spec, keys.PREFILL if spec.disaggregated else keys.DECODE):

@@ -82,6 +82,8 @@ class Snapshot:
     serves: Callable[[str, str], bool] = lambda api_version, kind: True
     missing_claims: Sequence[str] = ()
     """Looked up only before old replicas are freed."""
+    collisions: Sequence[str] = ()
+    """Warnings about other routes that claim this one's host name."""
 
     @property
     def owner(self) -> Metadata:

@@ -126,17 +126,16 @@ def _available(snapshot: Snapshot, decisions: Decisions) -> ConditionState:
     return ConditionState("False", Reason.NOT_SERVING, "no revision can answer")
 
 
-def _gateway(snapshot: Snapshot) -> ConditionState:
-    if not snapshot.serves(*network.ROUTE_API):
+def route_state(served: bool, route: Route | None, field: str) -> ConditionState:
+    if not served:
         return ConditionState(
             "False",
             Reason.MISSING_CRD,
-            "the cluster has no HTTPRoute. Install the Gateway API, or remove spec.router.gateway",
+            f"the cluster has no HTTPRoute. Install the Gateway API, or remove {field}",
         )
-    route = next(iter(snapshot.all(Route)), None)
     if route is None or route.accepted is None:
         return ConditionState(
-            "Unknown", Reason.PENDING, "no Gateway has accepted the route yet. Check spec.router.gateway.parentRefs"
+            "Unknown", Reason.PENDING, f"no Gateway has accepted the route yet. Check {field}.parentRefs"
         )
     return (
         ConditionState("True", Reason.ACCEPTED)
@@ -198,7 +197,8 @@ def _states(
         last_known = _last_known(snapshot, "SLOMet", slo.NO_TRAFFIC)
         states["SLOMet"] = (snapshot.probes.slo or last_known) if measured else slo.NO_TRAFFIC
     if spec.router.gateway.parent_refs:
-        states["GatewayRouteReady"] = _gateway(snapshot)
+        route = next(iter(snapshot.all(Route)), None)
+        states["GatewayRouteReady"] = route_state(snapshot.serves(*network.ROUTE_API), route, "spec.router.gateway")
     return states
 
 
@@ -215,6 +215,7 @@ def _warnings(snapshot: Snapshot, decisions: Decisions) -> Iterator[str]:
         nodes = snapshot.nodes if any(pool.desired_replicas for pool in decisions.pools.values()) else None
         yield from spec_warnings(snapshot.spec, snapshot.revisions[snapshot.update], nodes)
         yield from racks.warnings(snapshot)
+    yield from snapshot.collisions
     yield from link_test.warnings(snapshot, decisions.link)
     if decisions.rollout and decisions.stable:
         old, new = (snapshot.revisions[name].served_name for name in (decisions.stable, decisions.rollout.revision))

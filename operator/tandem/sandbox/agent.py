@@ -13,6 +13,7 @@ from tandem.api.base import Json
 from tandem.sandbox import channel, proxy
 from tandem.sandbox.addresses import HOST_IP
 from tandem.sandbox.child import Child
+from tandem.sandbox.cluster_ips import ClusterIps
 from tandem.sandbox.errors import SandboxError
 from tandem.sandbox.network import Network
 
@@ -28,6 +29,7 @@ class Agent:
         self._children: dict[str, Child] = {}
         self._servers: list[asyncio.Server] = []
         self._slices: dict[tuple[str, str], dict[str, Json]] = {}
+        self._cluster_ips = ClusterIps(self._slices)
         self._started: tuple[Runner, Exporter] | None = None
 
     async def start_network(self) -> None:
@@ -71,6 +73,8 @@ class Agent:
         self._started = runner, exporter
         self._keep(kube.watch("/api/v1/pods", runner.observe))
         self._keep(kube.watch("/apis/discovery.k8s.io/v1/endpointslices", self._observe_slice))
+        self._keep(kube.watch("/api/v1/services", self._cluster_ips.observe))
+        self._keep(self._cluster_ips.run())
 
     async def start_hub(self, models: list[Json]) -> None:
         from tandem.sandbox import mirror
@@ -99,6 +103,7 @@ class Agent:
             slices.pop(metadata["uid"], None)
         else:
             slices[metadata["uid"]] = body
+        self._cluster_ips.changed.set()
 
 
 async def _answer(owner: socket.socket) -> None:

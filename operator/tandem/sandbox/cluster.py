@@ -142,6 +142,7 @@ class Sandbox:
             "tokenizer": tools.tokenizer,
             "cache": cache_dir(),
             "engines": tools.engines,
+            "proxy": tools.proxy,
         }
         plane = self._plane
         self.channel.call("start_runner", state=self.state, server=plane.server, pki=plane.pki, programs=programs)

@@ -6,6 +6,7 @@ from pathlib import Path
 import yaml
 
 from tandem.sandbox import pki
+from tandem.sandbox.addresses import SERVICE_NETWORK
 
 API_PORT = 6443
 _ETCD = "http://127.0.0.1:2379"
@@ -77,7 +78,7 @@ class ControlPlane:
             "--service-account-issuer=https://kubernetes.default.svc",
             f"--service-account-key-file={self.pki}/accounts.key",
             f"--service-account-signing-key-file={self.pki}/accounts.key",
-            "--service-cluster-ip-range=10.96.0.0/16",
+            f"--service-cluster-ip-range={SERVICE_NETWORK}",
             f"--audit-policy-file={self.state}/audit-policy.yaml",
             f"--audit-log-path={self.audit_log}",
         ]

@@ -79,12 +79,18 @@ class Namespace:
         return current_conditions(self.get(keys.KIND, name)).get(type, {})
 
     def wait_for(
-        self, name: str, type: str = "Ready", status: str = "True", reason: str | None = None, timeout: float = 90
+        self,
+        name: str,
+        type: str = "Ready",
+        status: str = "True",
+        reason: str | None = None,
+        timeout: float = 90,
+        kind: str = keys.KIND,
     ) -> Json:
-        """The InferenceDeployment, once it has this condition for its present spec."""
+        """The resource, once it has this condition for its present spec."""
 
         def check() -> Json | None:
-            deployment = self.get(keys.KIND, name)
+            deployment = self.get(kind, name)
             conditions = current_conditions(deployment)
             found = conditions.get(type, {})
             assert found.get("status") == status and reason in (None, found.get("reason")), conditions
@@ -124,6 +130,7 @@ class Namespace:
     def remove(self) -> None:
         """Deletes the namespace, and kills its pods without waiting for them to drain."""
         self.delete(keys.KIND, "")
+        self.delete(keys.ENDPOINT_KIND, "")
         self.delete("namespace", self.name)
 
         def emptied() -> bool:

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from pyroute2 import AsyncIPRoute
 
 from tandem.sandbox import kernel
-from tandem.sandbox.addresses import HOST_IP, POD_NETWORK
+from tandem.sandbox.addresses import HOST_IP, POD_NETWORK, SERVICE_NETWORK
 from tandem.sandbox.errors import SandboxError
 
 _LOOPBACK = 1
+_LOCAL = 255
 _BRIDGE_MAC = "02:00:0a:f4:00:01"
 """Fixed, or it would change as pods come and go."""
 
@@ -68,6 +69,8 @@ class Network:
             async with AsyncIPRoute() as routes:
                 await routes.link("add", ifname="pods", kind="bridge", address=_BRIDGE_MAC)
                 self._bridge = await _bring_up(routes, "pods", HOST_IP)
+                # Makes every cluster IP an address that can be listened on here.
+                await routes.route("add", dst=SERVICE_NETWORK, type="local", scope="host", table=_LOCAL, oif=_LOOPBACK)
             (await self.attach(str(POD_NETWORK[-2]))).close()  # To fail here, where the user is told.
         except Exception as error:  # pyroute2's errors share no base class.
             raise SandboxError(
@@ -86,4 +89,5 @@ class Network:
         with netlink:
             async with AsyncIPRoute(use_socket=netlink) as routes:
                 await _bring_up(routes, "eth0", ip)
+                await routes.route("add", dst=SERVICE_NETWORK, gateway=HOST_IP)
         return network

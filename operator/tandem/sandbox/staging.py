@@ -1,7 +1,8 @@
 """Fits a manifest written for a real cluster to the sandbox, and the sandbox's nodes to the manifest."""
 
+from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, inf
 from pathlib import Path
 
@@ -140,3 +141,19 @@ def stage(written: Json, facts: ModelFacts | None = None, memory: float = inf) -
         message = f"starts with {pods} pods, and the demo runs at most {MAX_PODS}; lower the replica counts"
         raise Refusal([Problem("spec", message)])
     return Staged(body, left_out, [node for role, each in placements.items() for node in _nodes(spec, role, each)])
+
+
+def stage_endpoint(written: Json, *, certificate: bool) -> tuple[Json, list[str]]:
+    """An InferenceEndpoint's spec, and what was left out of it. `certificate`: its TLS Secret is at hand."""
+    body = deepcopy(written)
+    unfit = ("image", "gateway", "podTemplate.spec", *(() if certificate else ("tls",)))
+    return body, [f"spec.{path}" for path in unfit if _remove(body, path)]
+
+
+def nodes_for(staged: Sequence[Staged]) -> list[StandInNode]:
+    """Each deployment's own, under names that differ."""
+    return [
+        replace(node, name=f"{node.name}-{index + 1}") if index else node
+        for index, each in enumerate(staged)
+        for node in each.nodes
+    ]

@@ -1,6 +1,7 @@
 """What the sandbox runs: Kubernetes, Dynamo, engines and models, each fetched on first use."""
 
 import contextlib
+import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from pathlib import Path
 from tandem.api.base import Json
 from tandem.sandbox.errors import SandboxError
 from tandem.sandbox.models import HubModel, tokenizer
+from tandem.toolchain import debian
 from tandem.toolchain.cache import cached, entry
 from tandem.toolchain.environments import conda_env, python_env
 from tandem.toolchain.errors import ToolchainError
@@ -17,6 +19,8 @@ from tandem.toolchain.progress import Progress, to_stderr
 
 KUBERNETES = ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd 3.*")
 HELM = ("kubernetes-helm",)
+NGINX = ("nginx", "libnginx-mod-http-js")
+"""conda-forge's nginx has no njs."""
 _PLUGIN_GROUPS = {"vllm": "vllm.platform_plugins", "sglang": "sglang.srt.platforms"}
 _HERE = Path(__file__).parent
 
@@ -42,6 +46,28 @@ def helm(progress: Progress = to_stderr) -> Path:
 def dynamo(progress: Progress = to_stderr) -> Path:
     """The interpreter that has Dynamo's router and mocker."""
     return python_env("dynamo", _HERE / "dynamo-requirements.txt", progress) / "bin/python3"
+
+
+def nginx(progress: Progress = to_stderr) -> Path:
+    """A folder for PATH, whose `nginx` finds its modules as the official image's does."""
+
+    def build(path: Path) -> None:
+        debian.unpack(NGINX, root := path / "root", progress)
+        # Where we are root, it is of a user namespace with no other user for nginx to change to.
+        argv = shlex.join([f"{root}/usr/sbin/nginx", "-p", f"{root}/usr/lib/nginx", "-g", "user root;"])
+        libraries = shlex.quote(debian.library_path(root))
+        (path / "nginx").write_text(f'#!/bin/sh\nLD_LIBRARY_PATH={libraries} exec {argv} "$@"\n')
+        (path / "nginx").chmod(0o755)
+
+    return cached(entry("nginx", *NGINX), build)
+
+
+def _proxy(progress: Progress) -> Json:
+    """Only an InferenceEndpoint needs it, so on a system without it only that endpoint's pods fail."""
+    try:
+        return {"folder": nginx(progress)}
+    except ToolchainError as error:
+        return {"error": str(error)}
 
 
 def _platform(engine: str) -> Path:
@@ -78,6 +104,7 @@ class Tools:
     tokenizer: Path
     engines: Mapping[str, Json] = field(default_factory=dict)
     models: Sequence[Path] = ()
+    proxy: Json = field(default_factory=dict)
 
     @classmethod
     def fetch(
@@ -85,7 +112,8 @@ class Tools:
     ) -> "Tools":
         with _as_sandbox_error(), ThreadPoolExecutor() as pool:
             basics = pool.map(lambda fetch: fetch(progress), (kubernetes, dynamo, tokenizer))
+            proxy = pool.submit(_proxy, progress)
             images = pool.map(lambda name: cpu_engine(name, progress), engines)
             folders = [model.fetch(progress) for model in models]  # In this thread, where Ctrl-C stops it.
             servers, router, words = basics
-            return cls(servers, router, words, dict(zip(engines, images, strict=True)), folders)
+            return cls(servers, router, words, dict(zip(engines, images, strict=True)), folders, proxy.result())

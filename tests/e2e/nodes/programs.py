@@ -2,16 +2,14 @@
 
 import shutil
 import subprocess
-import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from tandem.sandbox import tools
 from tandem.sandbox.errors import SandboxError
+from tandem.toolchain import debian
 from tandem.toolchain.cache import cached
 from tandem.toolchain.environments import conda_env
-from tandem.toolchain.progress import to_stderr
 
 _PACKAGES = ("busybox-static", "containerd", "iproute2", "nftables", "runc", "tini")
 _WRAPPED = ("containerd", "containerd-shim-runc-v2", "ctr", "ip", "nft", "runc")
@@ -29,18 +27,8 @@ def run(*argv: str | Path, stdin: str | None = None) -> str:
 def _unpack(path: Path) -> None:
     if not shutil.which("apt-get"):
         raise SandboxError("The nodes are built from Debian's packages. Elsewhere, pass --kubeconfig.")
-    to_stderr(f"Downloading Debian's {', '.join(_PACKAGES)} (first run only)")
-    with TemporaryDirectory() as scratch:
-        for folder in ("lists", "archives"):
-            Path(scratch, folder, "partial").mkdir(parents=True)
-        settings = (f"Dir::State::Lists={scratch}/lists", f"Dir::Cache={scratch}", "Debug::NoLocking=1")
-        apt = ["apt-get", "-qq", "--option=APT::Sandbox::User=root", *(f"--option={each}" for each in settings)]
-        # One unreachable third-party source fails the update. If it mattered, the download says so.
-        subprocess.run([*apt, "update"], capture_output=True, check=False)
-        run(*apt, "install", "--download-only", "--reinstall", "--no-install-recommends", *_PACKAGES)
-        for package in Path(scratch, "archives").glob("*.deb"):
-            run("dpkg", "--extract", package, path / "root")
-    libraries = ":".join(f"{path}/root/{top}/{sysconfig.get_config_var('MULTIARCH')}" for top in ("lib", "usr/lib"))
+    debian.unpack(_PACKAGES, path / "root")
+    libraries = debian.library_path(path / "root")
     (path / "bin").mkdir()
     for name in (*_WRAPPED, "busybox", "tini-static"):
         program = next(found for found in (path / "root").glob(f"**/*bin/{name}") if not found.is_symlink())

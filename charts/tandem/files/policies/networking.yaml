@@ -3,29 +3,39 @@ matchConstraints:
   resourceRules:
     - apiGroups: [serving.tandem.dev]
       apiVersions: ["*"]
-      resources: [inferencedeployments]
+      resources: [inferencedeployments, inferenceendpoints]
       operations: [CREATE, UPDATE]
 variables:
   - name: old
     expression: "oldObject == null ? dyn({}) : dyn(oldObject.spec)"
+  # A deployment has service and gateway under spec.router, and an endpoint under spec.
+  - name: front
+    expression: "request.kind.kind == 'InferenceEndpoint' ? dyn(object).spec : dyn(object).spec.?router.orValue({})"
+  - name: oldFront
+    expression: "request.kind.kind == 'InferenceEndpoint' ? variables.old : variables.old.?router.orValue({})"
+  - name: path
+    expression: "request.kind.kind == 'InferenceEndpoint' ? 'spec' : 'spec.router'"
 validations:
   - expression: >-
-      (object.spec.?router.?service.?type.orValue('ClusterIP') == 'ClusterIP'
-        && size(object.spec.?router.?service.?annotations.orValue({})) == 0)
-      || object.spec.?router.?service == variables.old.?router.?service
+      (variables.front.?service.?type.orValue('ClusterIP') == 'ClusterIP'
+        && size(variables.front.?service.?annotations.orValue({})) == 0)
+      || variables.front.?service == variables.oldFront.?service
       || authorizer.group('').resource('services').namespace(request.namespace).check('create').allowed()
     reason: Forbidden
-    message: "spec.router.service: only a user who may create Services here may set its type or annotations"
+    messageExpression: >-
+      variables.path + '.service: only a user who may create Services here may set its type or annotations'
   - expression: >-
-      size(object.spec.?router.?gateway.?parentRefs.orValue([])) == 0
-      || object.spec.?router.?gateway == variables.old.?router.?gateway
+      size(variables.front.?gateway.?parentRefs.orValue([])) == 0
+      || variables.front.?gateway == variables.oldFront.?gateway
       || authorizer.group('gateway.networking.k8s.io').resource('httproutes').namespace(request.namespace)
         .check('create').allowed()
     reason: Forbidden
-    message: "spec.router.gateway: only a user who may create HTTPRoutes here may set it"
+    messageExpression: "variables.path + '.gateway: only a user who may create HTTPRoutes here may set it'"
   - expression: >-
       !has(object.spec.networkPolicy)
-      || object.spec.?networkPolicy == variables.old.?networkPolicy
+      || (object.spec.?networkPolicy == variables.old.?networkPolicy
+        && dyn(object).spec.?deployments.orValue([]).map(each, each.name)
+          == variables.old.?deployments.orValue([]).map(each, each.name))
       || authorizer.group('networking.k8s.io').resource('networkpolicies').namespace(request.namespace)
         .check('create').allowed()
     reason: Forbidden

@@ -9,10 +9,10 @@ spec:
     {{- else }}
     any: true
     {{- end }}
-  # Workers and serving routers: a canary's router sees only probes.
+  # Workers, proxies and serving routers: a canary's router sees only probes.
   selector:
     matchExpressions:
-      - {key: serving.tandem.dev/role, operator: In, values: [router, prefill, decode]}
+      - {key: serving.tandem.dev/role, operator: In, values: [proxy, router, prefill, decode]}
   podMetricsEndpoints:
     {{- range $port := list "http" "system" }}
     - port: {{ $port }}
@@ -22,5 +22,9 @@ spec:
           sourceLabels: [__meta_kubernetes_pod_label_serving_tandem_dev_{{ $label }}]
           targetLabel: {{ $label }}
         {{- end }}
+        # Not `endpoint`, which the Prometheus Operator sets to the port's name.
+        - action: replace
+          sourceLabels: [__meta_kubernetes_pod_label_serving_tandem_dev_endpoint]
+          targetLabel: inference_endpoint
     {{- end }}
 {{- end }}

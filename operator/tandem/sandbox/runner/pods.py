@@ -14,7 +14,7 @@ from tandem.sandbox.errors import SandboxError
 from tandem.sandbox.mounts import LOCAL_HOSTS
 from tandem.sandbox.network import Network
 from tandem.sandbox.pki import write_private
-from tandem.sandbox.runner import volumes
+from tandem.sandbox.runner import projections, volumes
 from tandem.sandbox.runner.container import Container, PodContext, timestamp
 from tandem.sandbox.runner.kube import Kube
 from tandem.sandbox.runner.programs import Programs
@@ -28,6 +28,7 @@ class Pod:
     def __init__(self, body: Json, ip: str, folder: Path, runner: "Runner") -> None:
         self._runner = runner
         self._dirty = asyncio.Event()
+        self._updated = asyncio.Event()
         self.resources = contextlib.ExitStack()
         """Released when the pod no longer exists."""
         self.context = PodContext(body, ip, folder, runner.kube, runner.programs, self._dirty.set)
@@ -47,6 +48,7 @@ class Pod:
 
     def update(self, body: Json) -> None:
         self.context.body = body
+        self._updated.set()
         volumes.publish_fields(body, self.context.ip, self.context.folder)
         grace = body["metadata"].get("deletionGracePeriodSeconds")
         if grace is not None and grace != self._grace:  # A later request may shorten the grace period.
@@ -80,6 +82,8 @@ class Pod:
             shutil.rmtree(folder / name, ignore_errors=True)  # A StatefulSet's pod has the name of its forerunner.
             (folder / name).mkdir(parents=True)
         volumes.publish_fields(self.context.body, self.context.ip, folder)
+        await projections.refresh(kube, body, folder / "home/.volumes")
+        self._start(self._follow_projections())
         # Admission adds this volume unless the pod or its account opts out of a token.
         if not any(volume["name"].startswith("kube-api-access-") for volume in body["spec"].get("volumes", ())):
             return
@@ -93,6 +97,14 @@ class Pod:
         write_private(folder / "account/token", issued["status"]["token"])
         (folder / "account/ca.crt").write_text(kube.ca)
         (folder / "account/namespace").write_text(body["metadata"]["namespace"])
+
+    async def _follow_projections(self) -> None:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(projections.PERIOD_SECONDS):
+                    await self._updated.wait()
+            self._updated.clear()
+            await projections.refresh(self.context.kube, self.context.body, self.context.folder / "home/.volumes")
 
     async def _run(self) -> None:
         await self._prepare()

@@ -41,6 +41,10 @@ def _engine(container: Json) -> str | None:
     return image[0] if (image := _ENGINE_IMAGE.search(container.get("image", ""))) else None
 
 
+def _is_proxy(container: Json) -> bool:
+    return any("\nexec nginx " in word for word in command_of(container))
+
+
 def host_environment(home: Path, python: Path) -> dict[str, str]:
     """All that a process in the sandbox learns of the host: no proxy, no credential."""
     passed = ["LD_LIBRARY_PATH", *(["PYTHONPATH"] if python == Path(sys.executable) else [])]
@@ -58,6 +62,8 @@ class Image:
     env: Mapping[str, str] = field(default_factory=dict)
     """As an image's own variables: the pod's take precedence."""
     own_proc: bool = False
+    shell: bool = False
+    """It runs `sh` commands, with the folder of `python` on their PATH, and has no Python."""
 
 
 @dataclass(frozen=True)
@@ -66,11 +72,13 @@ class Programs:
     tokenizer: Path
     engines: Mapping[str, Image]
     cache: Path
+    proxy: Json = field(default_factory=dict)
+    """The `folder` that holds nginx, or the `error` that kept it away."""
 
     @classmethod
-    def of(cls, dynamo: str, tokenizer: str, cache: str, engines: Mapping[str, Json]) -> "Programs":
+    def of(cls, dynamo: str, tokenizer: str, cache: str, engines: Mapping[str, Json], proxy: Json) -> "Programs":
         images = {name: Image(Path(each["python"]), each["env"], own_proc=True) for name, each in engines.items()}
-        return cls(Path(dynamo), Path(tokenizer), images, Path(cache))
+        return cls(Path(dynamo), Path(tokenizer), images, Path(cache), proxy)
 
     @property
     def folders(self) -> list[Path]:
@@ -78,6 +86,8 @@ class Programs:
         return [*map(Path, (sys.prefix, sys.base_prefix, *tandem.__path__)), self.cache]
 
     def image(self, container: Json) -> Image:
+        if _is_proxy(container):
+            return Image(Path(self.proxy.get("folder", ""), "nginx"), shell=True)
         if any(re.fullmatch(r"tandem(\.\w+)+", word) for word in command_of(container)):
             return Image(Path(sys.executable))
         return self.engines.get(_engine(container) or "", Image(self.dynamo))
@@ -86,12 +96,16 @@ class Programs:
         image = container.get("image", "")
         if "missing" in image:
             raise CannotStart("ImagePullBackOff", f'Back-off pulling image "{image}": not found')
+        if _is_proxy(container) and "error" in self.proxy:
+            raise CannotStart("SandboxUnsupported", self.proxy["error"])
         if any(_engine(each) not in (None, *self.engines) for each in pod_spec["containers"]):
             runs = f"only {' and '.join((*self.engines, 'the mocker'))}"
             remedy = f"set spec.engine.name to {' or '.join((*self.engines, 'mocker'))}"
             raise CannotStart("SandboxUnsupported", f"This sandbox runs {runs}: {remedy}.")
 
     def argv(self, image: Image, command: Sequence[str]) -> list[str]:
+        if image.shell and command[0] == "sh":
+            return ["/bin/sh", *command[1:]]
         if not command or PurePosixPath(command[0]).name not in ("python", "python3"):
             raise CannotStart("SandboxUnsupported", "The sandbox has no images: it runs only `python3` commands.")
         argv = [str(image.python), *command[1:]]

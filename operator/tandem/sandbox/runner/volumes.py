@@ -6,6 +6,7 @@ from pathlib import Path
 from tandem.api.base import Json
 from tandem.sandbox.mounts import Mount
 from tandem.sandbox.runner.environment import pod_field
+from tandem.sandbox.runner.projections import SOURCES
 
 HOME = Path("/run/home")
 """Short, because programs put sockets there, and a socket's path has at most 107 bytes."""
@@ -23,17 +24,18 @@ def publish_fields(pod: Json, ip: str, folder: Path) -> None:
 
 
 def mounts(pod: Json, container: Json, folder: Path, programs: Sequence[Path]) -> list[Mount]:
-    """The container's home, token, emptyDirs, fields and claims. No volume hides `programs`."""
+    """The container's home, token, emptyDirs, fields, ConfigMaps, Secrets and claims. No volume hides `programs`."""
     found = [Mount(folder / "home", HOME), Mount(folder / "account", _ACCOUNT)]
     volumes = {volume["name"]: volume for volume in pod["spec"].get("volumes", ())}
     for mount in container.get("volumeMounts", ()):
         if claim := volumes[mount["name"]].get("persistentVolumeClaim"):
             source = folder.parent / "_claims" / Path(claim["claimName"]).name
-        elif volumes[mount["name"]].keys() & {"emptyDir", "downwardAPI"}:
+        elif volumes[mount["name"]].keys() & {"emptyDir", "downwardAPI", *SOURCES}:
             source = folder / "home/.volumes" / mount["name"]
         else:
             continue
         source /= mount.get("subPath", "")
-        source.mkdir(parents=True, exist_ok=True)
+        if not source.exists():
+            source.mkdir(parents=True)
         found.append(Mount(source, Path("/", mount["mountPath"]), mount.get("readOnly", False)))
     return found + [Mount(path, path) for path in programs if any(path.is_relative_to(m.target) for m in found)]

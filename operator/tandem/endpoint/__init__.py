@@ -1,0 +1,1 @@
+"""An InferenceEndpoint's proxy, its other children and its status. Pure."""
