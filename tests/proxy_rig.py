@@ -60,7 +60,7 @@ class Proxy:
         variants = {each.name: table.Variant(each.state, each.models, each.context, each.name) for each in routers}
         text = json.dumps({"version": "1", **table.build(endpoint, variants)})
         for router in routers:
-            text = text.replace(f'"{router.name}:8000"', f'"127.0.0.1:{router.port}"')
+            text = text.replace(f'"{router.name}:8000"', f'"{router.host}:{router.port}"')
         replace_file(self.folder / "routes" / nginx.TABLE, text)
 
     def set_key(self, tenant, key):
@@ -100,6 +100,9 @@ class Router:
     state: str = table.SERVING
     answer: tuple | None = None
     """A status and a body to give to everything. Status 0 drops the connection."""
+    breaks: bool = False
+    """Its streams end with a dropped connection."""
+    host: str = "127.0.0.1"
     port: int = field(default_factory=free_port)
     seen: list = field(default_factory=list)
     cancelled: int = 0
@@ -123,6 +126,8 @@ class Router:
         except asyncio.CancelledError:
             self.cancelled += 1
             raise
+        if self.breaks:
+            return await self.refuse(request, 0, None)
         await response.write_eof(b"data: [DONE]\n\n")
         return response
 

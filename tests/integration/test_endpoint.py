@@ -16,11 +16,13 @@ from tandem.sandbox.cluster import Sandbox
 from tandem.sandbox.waiting import wait_until
 from tests.integration import endpoints, parked, serving
 from tests.integration.endpoints import answered, proxies, secret, tenant
+from tests.integration.test_demo import serving as demo_serving
 from tests.integration.test_permissions import enforced
+from tests.manual import ROOT
 
 
-def ask(url, key, words=1, model="m", tokens=4, **options):
-    body = {"model": model, "prompt": "word " * words, "max_tokens": tokens, "ignore_eos": True}
+def ask(url, key, words=1, model="m", tokens=4, opening="", **options):
+    body = {"model": model, "prompt": opening + "word " * words, "max_tokens": tokens, "ignore_eos": True}
     headers = {"Authorization": f"Bearer {key}"}
     return httpx.post(f"{url}/v1/completions", json=body, headers=headers, trust_env=False, timeout=90, **options)
 
@@ -117,20 +119,18 @@ def test_the_proxy_is_restricted_its_children_are_repaired_and_others_are_left_a
     wait_until(lambda: not ns.list("configmap", keys.ENDPOINT_LABEL) and not ns.get("service", "api"), "the clean-up")
 
 
-def test_an_operator_works_without_the_crd_and_notices_when_it_comes(plain_ns, sandbox):
-    ns, definition = plain_ns, crd.inference_endpoint()
-    sandbox.operator.kill()
-    sandbox.release_lease()
-    sandbox.kubectl("delete", "crd", definition["metadata"]["name"])
-    try:
+def test_an_operator_works_without_the_crd_and_notices_when_it_comes(tmp_path):
+    definition = crd.inference_endpoint()
+    with Sandbox(tmp_path, operator=False, runner=False) as sandbox:
+        ns = sandbox.namespace("team")
+        sandbox.kubectl("delete", "crd", definition["metadata"]["name"])
         sandbox.start_operator("--watch-timeout=6")
         ns.apply(parked.manifest("chat"))
         wait_until(lambda: ns.get("service", "chat"), "the deployment to be reconciled")
-    finally:
         sandbox.api.apply(definition)
         sandbox.kubectl("wait", "--for=condition=Established", "crd", definition["metadata"]["name"])
-    ns.apply(endpoints.manifest("chat"))
-    wait_until(lambda: ns.get("service", "api"), "the endpoint to be reconciled")
+        ns.apply(endpoints.manifest("chat"))
+        wait_until(lambda: ns.get("service", "api"), "the endpoint to be reconciled")
 
 
 def test_the_networking_policy_covers_endpoints(plain_ns):
@@ -147,3 +147,38 @@ def test_the_networking_policy_covers_endpoints(plain_ns):
         assert "spec.gateway: only" in apply("a", gateway={"parentRefs": [{"name": "public"}]})
         assert "spec.networkPolicy: only" in apply("a", "b")
         assert apply({"name": "a", "weight": 5}) == ""
+
+
+def test_the_demo_serves_the_example_through_its_endpoint(tmp_path):
+    with demo_serving(tmp_path, "-f", ROOT / "examples/endpoints/short-and-long.yaml") as (_, url, output):
+        assert "Every model answered" in output and "replace-this" not in output
+        assert ask(url, "wrong", model="qwen").status_code == 401
+        assert ask(url, "replace-this-key", 9000, "qwen").json()["usage"]["prompt_tokens"] > 8192
+
+
+def test_a_request_wakes_its_deployment_and_high_goes_first_in_the_queue(ns):
+    slow = {"extraArgs": ["--max-num-seqs", "2", "--speedup-ratio", "0.1"]}
+    router = {"replicas": 1, "queue": {"limit": 64}}
+    decode = slow | {"autoscaling": {"minReplicas": 0, "maxReplicas": 1}}
+    ns.apply(serving.manifest(prefill=None, decode=decode, router=router, idleTimeout="1s"))
+    ns.apply(secret(normal="secret-normal", high="secret-high"))
+    ns.apply(endpoints.manifest("chat", tenants=[tenant("normal"), tenant("high", priority="High")]))
+    wait_until(
+        lambda: ns.get("iep", "api")["status"].get("deployments", [{}])[0].get("state") == "Sleeping", "sleep", 180
+    )
+    ns.wait_for("api", kind="iep")
+    serving.edit(ns, idleTimeout="1h")
+    url, finished = ns.service_url("api"), []
+    assert ask(url, "secret-normal", model=serving.MODEL).is_success
+    ns.wait_for("chat", reason="Serving")
+
+    def send(key, number):
+        ask(url, key, 2000, serving.MODEL, 1, opening=str(number)).raise_for_status()
+        finished.append(key)
+
+    with ThreadPoolExecutor(17) as pool:
+        sent = [pool.submit(send, "secret-normal", number) for number in range(16)]
+        wait_until(lambda: finished, "the others to queue")
+        sent.append(pool.submit(send, "secret-high", 16))
+    assert [each.result() for each in sent] == [None] * 17
+    assert finished.index("secret-high") < 12

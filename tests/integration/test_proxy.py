@@ -175,6 +175,17 @@ async def test_what_a_worker_may_have_begun_is_not_sent_again(rig, answer, statu
     assert ("Retry-After" in response.headers) == (status in (429, 503, 529))
 
 
+@pytest.mark.parametrize("variants", [1, 2])
+async def test_a_stream_that_breaks_does_not_pass_for_whole_and_is_not_sent_again(rig, variants):
+    routers = [Router("short", 100, breaks=True), Router("long")][:variants]
+    await rig.start(*routers)
+    stream = await rig.stream()
+    routers[0].finish.set()
+    with pytest.raises(aiohttp.ClientPayloadError):
+        await stream.read()
+    assert sum(len(router.seen) for router in routers) == 1
+
+
 async def test_a_sleeping_deployment_gets_only_its_own_requests(rig):
     short, long = Router("short", 100, state=SLEEPING), Router("long", 10_000)
     await rig.start(short, long)
@@ -230,6 +241,32 @@ async def test_keys_work_as_both_clients_send_them_and_anything_unclear_is_refus
     assert (body["type"], body["error"]["type"]) == ("error", "authentication_error")
     assert len(router.seen) == 2 and "secret" not in str(router.seen)
     assert not any(b"secret" in file.read_bytes() for file in (rig.folder / "state").rglob("*") if file.is_file())
+
+
+async def test_a_key_that_is_a_folder_stops_one_tenant_and_a_fault_in_admission_lets_nobody_in(rig):
+    router = Router("r")
+    (rig.folder / "secrets/keys/odd").mkdir(parents=True)
+    proxy = await rig.start(
+        router, keys={"a": "secret"}, tenants={"a": {"keySecretRef": {"name": "keys", "key": "odd"}}}
+    )
+    assert await rig.by(key="secret") == 401
+    proxy.configure([router], {"a": "secret"}, tenants={"a": {"requestsPerMinute": 1}})
+    Path(proxy.layout.state, "due").rmdir()
+    await eventually(lambda: rig.by(key="secret"), 500)
+    assert not router.seen
+    proxy.log.write_text("")
+
+
+async def test_a_tenant_that_moves_to_a_secret_which_this_pod_lacks_keeps_its_key_for_a_while(rig):
+    router = Router("r")
+    proxy = await rig.start(router, keys={"a": "secret"})
+    assert await rig.by(key="secret") == "r"
+    router.models = ("renamed",)
+    proxy.configure([router], {"a": "secret"}, tenants={"a": {"keySecretRef": {"name": "elsewhere"}}})
+    await eventually(lambda: rig.by(question(model="renamed"), "secret"), "r")
+    long_ago = [{"tenant": "a", "file": "keys/a", "seen": 0}]
+    replace_file(Path(proxy.layout.state, "key-files"), json.dumps(long_ago))
+    await eventually(lambda: rig.by(question(model="renamed"), "secret"), 401)
 
 
 async def test_a_revoked_key_stops_working_and_its_stream_goes_on(rig):

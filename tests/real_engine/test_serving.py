@@ -16,7 +16,7 @@ from tandem.sandbox.cluster import Sandbox
 from tandem.sandbox.waiting import WaitTimeout, wait_until
 from tests.integration.serving import bound_claim, edit, load, reasons, status, workers
 from tests.integration.stress import restarts
-from tests.real_engine import hangs
+from tests.real_engine import hangs, variants
 from tests.real_engine.deployments import (
     BATCH,
     MODEL,
@@ -329,6 +329,14 @@ def test_a_wrong_rope_base_passes_the_probe_and_is_rolled_back_having_served_nob
     assert f"{found['divergence']:g} nats" in pair.condition("chat", "Stalled")["message"]
     edit(pair, engine={"extraArgs": None})
     assert answers(ready(pair)) == expected
+
+
+def test_both_clients_reach_a_short_and_a_long_variant_through_an_endpoint(pair):
+    url = variants.deploy_beside(pair, "chat")
+    variants.check_clients(pair, url, "chat")
+    variants.check_caches(pair, url)
+    variants.check_hang_up(pair, url)
+    pair.delete("idep", "short")
 
 
 def test_stalled_quotes_the_engines_root_cause(sandbox):

@@ -56,7 +56,7 @@ def manifests():
         for number, block in enumerate(manual.blocks(page, "yaml"), 1):
             if block.startswith("spec:"):
                 yield pytest.param(yaml.safe_dump(merged(BASE, yaml.safe_load(block))), id=f"{short(page)}-{number}")
-            elif re.search(f"^kind: {keys.KIND}$", block, re.MULTILINE):
+            elif re.search(f"^kind: ({keys.KIND}|{keys.ENDPOINT_KIND})$", block, re.MULTILINE):
                 yield pytest.param(block, id=f"{short(page)}-{number}")
 
 

@@ -50,7 +50,9 @@ def test_a_missing_crd_fails_and_an_old_one_warns():
     old = crd.inference_deployment()
     del old["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]["paused"]
     name = old["metadata"]["name"]
-    missing, outdated = doctor_checks.crds({name, "inferencepoolscales.serving.tandem.dev"}, {name: old})
+    served = {name, "inferencepoolscales.serving.tandem.dev"}
+    assert [each.level for each in doctor_checks.crds({*served, "dynamoworkermetadatas.nvidia.com"}, {})] == ["warn"]
+    missing, outdated = doctor_checks.crds({*served, "inferenceendpoints.serving.tandem.dev"}, {name: old})
     assert (missing.level, missing.message) == ("fail", "missing: dynamoworkermetadatas.nvidia.com")
     assert (outdated.level, outdated.message.split()[-1]) == ("warn", "spec.paused")
 

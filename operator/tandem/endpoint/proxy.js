@@ -24,7 +24,7 @@ function orElse(absent, look) {
     try {
         return look();
     } catch (error) {
-        if (error.code === 'ENOENT') return absent;
+        if (error.code === 'ENOENT' || error.code === 'EISDIR') return absent;
         throw error;
     }
 }
@@ -152,7 +152,10 @@ function admit(r) {
     if (r.method !== (listing ? 'GET' : 'POST')) {
         return refuse(405, 'method_not_allowed', `This path takes ${listing ? 'GET' : 'POST'}.`);
     }
-    if (listing) return '';
+    if (listing) {
+        v.admitted = 'listing';
+        return '';
+    }
     const running = Number(read(runningFile(r)));
     if (tenant.concurrent && running >= tenant.concurrent) {
         return refuse(429, 'concurrency_limit_exceeded', 'This key has too many requests running. Retry when one ends.');
@@ -163,7 +166,7 @@ function admit(r) {
         return refuse(429, 'rate_limit_exceeded', `This key has sent too many requests. Retry in ${wait} s.`);
     }
     fs.writeFileSync(runningFile(r), String(running + 1));
-    v.admitted = '1';
+    v.admitted = 'running';
     v.salt = tenant.salt || '';
     v.priority = tenant.priority || 0;
     v.tier = (tenant.priority || 0) + 1;
@@ -240,6 +243,8 @@ function attempt(r, left) {
 }
 
 function route(r) {
+    // If admit threw, nginx saw no refusal.
+    if (!r.variables.admitted) return fail(r, 500, 'internal_error', 'The endpoint failed.');
     if (r.method === 'GET') return listModels(r);
     let body;
     try {
@@ -320,7 +325,7 @@ function observe(histogram, seconds) {
 // Runs as the request is logged, however it ended.
 function account(r) {
     const v = r.variables, status = Number(v.status);
-    if (v.admitted) fs.writeFileSync(runningFile(r), String(Number(read(runningFile(r))) - 1));
+    if (v.admitted === 'running') fs.writeFileSync(runningFile(r), String(Number(read(runningFile(r))) - 1));
     if (v.others && status === 499) takeAnswer(r);
     // Only names from the table become labels.
     const labels = ['tenant', 'model', 'deployment'].map(name => `${name}=${JSON.stringify(v[name])}`).join(',');

@@ -1,0 +1,1 @@
+"""What an InferenceEndpoint costs, whether it keeps tenants apart, and whether changes lose requests."""
