@@ -24,7 +24,7 @@ function orElse(absent, look) {
     try {
         return look();
     } catch (error) {
-        if (error.code === 'ENOENT' || error.code === 'EISDIR') return absent;
+        if (error.code === 'ENOENT') return absent;
         throw error;
     }
 }
@@ -49,7 +49,7 @@ function keyFiles(r, tenants) {
 function indexKeys(r, tenants) {
     const owners = {}, files = keyFiles(r, tenants);
     tenants.forEach((tenant, at) => {
-        (files[at] ? read(files[at]) : '').split('\n').map(line => line.trim()).forEach(key => {
+        (files[at] && orElse(false, () => fs.statSync(files[at]).isFile()) ? read(files[at]) : '').split('\n').map(line => line.trim()).forEach(key => {
             if (key === '') return;
             const digest = sha256(key);
             // A key that two tenants have identifies neither.
