@@ -124,7 +124,7 @@ def test_an_operator_works_without_the_crd_and_notices_when_it_comes(tmp_path):
     with Sandbox(tmp_path, operator=False, runner=False) as sandbox:
         ns = sandbox.namespace("team")
         sandbox.kubectl("delete", "crd", definition["metadata"]["name"])
-        sandbox.start_operator("--watch-timeout=6")
+        sandbox.start_operator("--watch-timeout=6s")
         ns.apply(parked.manifest("chat"))
         wait_until(lambda: ns.get("service", "chat"), "the deployment to be reconciled")
         sandbox.api.apply(definition)
@@ -163,10 +163,8 @@ def test_a_request_wakes_its_deployment_and_high_goes_first_in_the_queue(ns):
     ns.apply(serving.manifest(prefill=None, decode=decode, router=router, idleTimeout="1s"))
     ns.apply(secret(normal="secret-normal", high="secret-high"))
     ns.apply(endpoints.manifest("chat", tenants=[tenant("normal"), tenant("high", priority="High")]))
-    wait_until(
-        lambda: ns.get("iep", "api")["status"].get("deployments", [{}])[0].get("state") == "Sleeping", "sleep", 180
-    )
-    ns.wait_for("api", kind="iep")
+    wait_until(lambda: serving.status(ns).get("sleep") == "Asleep", "the deployment to sleep", 180)
+    assert ns.wait_for("api", kind="iep")["status"]["deployments"][0]["state"] == "Sleeping"
     serving.edit(ns, idleTimeout="1h")
     url, finished = ns.service_url("api"), []
     assert ask(url, "secret-normal", model=serving.MODEL).is_success

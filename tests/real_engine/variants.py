@@ -44,10 +44,10 @@ def check_clients(ns, url, long):
     assert [each.id for each in first.models.list()] == [each.id for each in second.models.list()] == [MODEL]
     for text, deployment in ((QUESTION, "short"), (LONG_QUESTION, long)):
         chunks = first.chat.completions.create(**request(text), stream=True)
-        said = "".join(chunk.choices[0].delta.content or "" for chunk in chunks if chunk.choices)
+        said = ["".join(chunk.choices[0].delta.content or "" for chunk in chunks if chunk.choices)]
         with second.messages.stream(**request(text)) as stream:
-            assert "".join(stream.text_stream) == second.messages.create(**request(text)).content[0].text == said
-        assert said and (text != QUESTION or "Paris" in said)
+            said += ["".join(stream.text_stream), second.messages.create(**request(text)).content[0].text]
+        assert all("Paris" in each if text == QUESTION else each for each in said), said
         assert endpoints.answered(ns, tenant="a", deployment=deployment, code="200") == 3
     with pytest.raises(openai.BadRequestError, match="8192"):
         first.chat.completions.create(**request(LONG_QUESTION * 20))

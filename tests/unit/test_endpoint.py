@@ -70,6 +70,21 @@ def test_the_table_has_no_address_for_what_cannot_answer():
     assert [(each["address"], each["asleep"]) for each in model["variants"]] == [("[fd00::1]:8000", True), ("", False)]
 
 
+@pytest.mark.parametrize(
+    ("more", "context"),
+    [
+        ({"engine": {"name": "mocker"}}, "unknown"),
+        ({}, "40,960"),
+        ({"engine": {"extraArgs": ["--max-model-len=900"]}}, "900"),
+    ],
+)
+def test_without_a_field_the_context_is_the_flags_or_the_models(more, context):
+    spec = {"model": {"name": "Qwen/Qwen3-32B"}, "gpu": {"type": "h200"}, "decode": {}, **more}
+    deployment = {"apiVersion": keys.API_VERSION, "kind": keys.KIND, "metadata": {"name": "a"}, "spec": spec}
+    shown = run(plan_command, yaml.safe_dump_all([deployment, manifest("a")])).output
+    assert ["Qwen/Qwen3-32B", context, "100", "a"] in map(str.split, shown.splitlines()), shown
+
+
 def test_the_network_policy_lets_only_this_endpoint_and_the_peers_reach_the_api_port():
     peer = {"namespaceSelector": {"matchLabels": {"team": "monitoring"}}}
     made = objects(observed(networkPolicy={"from": [peer]}))

@@ -44,7 +44,9 @@ class EndpointDemo:
         if left_out:
             self._say(f"Leaving out of {name} what the sandbox cannot honour: {', '.join(left_out)}")
         self._say(f"Applying {keys.ENDPOINT_KIND} {name}")
-        namespace.apply(self._manifest.body | {"metadata": {"name": name}, "spec": spec, "status": None})
+        namespace.apply(
+            {"apiVersion": keys.API_VERSION, "kind": keys.ENDPOINT_KIND, "metadata": {"name": name}, "spec": spec}
+        )
         status = wait_until(self._serving, f"{name} to be Ready")
         answering = (each for each in status["deployments"] if each["weight"] and each["state"] != table.MISSING)
         self._models = [*dict.fromkeys(model for each in answering for model in each["models"])]

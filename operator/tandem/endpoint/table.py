@@ -36,6 +36,8 @@ class Variant:
 
 
 def _context(spec: Spec, revisions: Sequence[Revision]) -> int | None:
+    if spec.engine.name == "mocker":
+        return spec.model.max_context_length
     facts = (catalog.restore(revision.facts) for revision in revisions)
     own = next((workload.longest_context(spec, each) for each in facts if each), None)
     return min(filter(None, (workload.asked_context(spec, role) or own for role in spec.pools)), default=None)
