@@ -41,9 +41,10 @@ spec:
               model:
                 properties:
                   name:
-                    description: Hub id such as `Qwen/Qwen3-32B`, or an absolute path inside the pod.
+                    description: Hub id such as `Qwen/Qwen3-32B`, a folder at `s3://` or `gs://`, or an absolute path inside
+                      the pod.
                     maxLength: 512
-                    pattern: ^(/[^\x00-\x1f]+|[A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*)?)$
+                    pattern: ^(/[^\x00-\x1f]+|[A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*)?|(s3|gs)://[A-Za-z0-9][-A-Za-z0-9_.]*(/[-A-Za-z0-9_.=@+]*[-A-Za-z0-9_=@+])*/?)$
                     type: string
                   revision:
                     description: 'Branch, tag or commit. Resolved to a commit once, the same for every pool. Default: `main`.'
@@ -71,6 +72,18 @@ spec:
                     - name
                     type: object
                     description: The hub token, for gated or private models.
+                  credentialsSecretRef:
+                    properties:
+                      name:
+                        description: A Secret in this namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: 'For buckets. Its keys, such as `AWS_ACCESS_KEY_ID`, become the pods'' variables. Default:
+                      the pod''s identity.'
                   configMapRef:
                     properties:
                       name:
@@ -104,8 +117,31 @@ spec:
                         - rule: '!has(self.subPath) || !(self.subPath.startsWith(''/'') || ''..'' in self.subPath.split(''/''))'
                           message: must be a relative path without '..'
                           fieldPath: .subPath
+                      image:
+                        properties:
+                          reference:
+                            description: Such as `registry.example.com/qwen@sha256:...`. It is pulled with the pod's `imagePullSecrets`.
+                            maxLength: 512
+                            pattern: ^[A-Za-z0-9][-A-Za-z0-9_.:/@]*$
+                            type: string
+                          subPath:
+                            description: The folder inside the image that holds `config.json`.
+                            maxLength: 512
+                            type: string
+                        required:
+                        - reference
+                        type: object
+                        description: An OCI image that holds them, mounted as an image volume.
+                        x-kubernetes-validations:
+                        - rule: '!has(self.subPath) || !(self.subPath.startsWith(''/'') || ''..'' in self.subPath.split(''/''))'
+                          message: must be a relative path without '..'
+                          fieldPath: .subPath
                     type: object
                     description: 'Weights that are already there: nothing is downloaded.'
+                    x-kubernetes-validations:
+                    - rule: '!(has(self.persistentVolumeClaim) && has(self.image))'
+                      message: set persistentVolumeClaim or image, not both
+                      fieldPath: .image
                   cache:
                     properties:
                       claimName:
@@ -225,8 +261,32 @@ spec:
                                 - rule: '!has(self.subPath) || !(self.subPath.startsWith(''/'') || ''..'' in self.subPath.split(''/''))'
                                   message: must be a relative path without '..'
                                   fieldPath: .subPath
+                              image:
+                                properties:
+                                  reference:
+                                    description: Such as `registry.example.com/qwen@sha256:...`. It is pulled with the pod's
+                                      `imagePullSecrets`.
+                                    maxLength: 512
+                                    pattern: ^[A-Za-z0-9][-A-Za-z0-9_.:/@]*$
+                                    type: string
+                                  subPath:
+                                    description: The folder inside the image that holds `config.json`.
+                                    maxLength: 512
+                                    type: string
+                                required:
+                                - reference
+                                type: object
+                                description: An OCI image that holds them, mounted as an image volume.
+                                x-kubernetes-validations:
+                                - rule: '!has(self.subPath) || !(self.subPath.startsWith(''/'') || ''..'' in self.subPath.split(''/''))'
+                                  message: must be a relative path without '..'
+                                  fieldPath: .subPath
                             type: object
                             description: Weights that are already there.
+                            x-kubernetes-validations:
+                            - rule: '!(has(self.persistentVolumeClaim) && has(self.image))'
+                              message: set persistentVolumeClaim or image, not both
+                              fieldPath: .image
                         required:
                         - name
                         type: object
@@ -257,17 +317,119 @@ spec:
                         type: integer
                     type: object
                     description: Ends a reply that has collapsed into a loop. Only on vLLM.
+                  adapters:
+                    items:
+                      properties:
+                        name:
+                          description: The `model` that clients ask for.
+                          maxLength: 128
+                          pattern: ^[A-Za-z0-9][-A-Za-z0-9_./]*$
+                          type: string
+                        repository:
+                          maxLength: 512
+                          pattern: ^([A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*)?|(s3|gs)://[A-Za-z0-9][-A-Za-z0-9_.]*(/[-A-Za-z0-9_.=@+]*[-A-Za-z0-9_=@+])*/?)$
+                          type: string
+                          description: Hub id, or a folder at `s3://` or `gs://`.
+                        revision:
+                          description: 'Branch, tag or commit, resolved once. For a bucket or a claim, any label: a new one
+                            reads the files again. Default: `main`.'
+                          maxLength: 255
+                          pattern: ^[A-Za-z0-9_][-A-Za-z0-9_./+]*$
+                          type: string
+                        source:
+                          properties:
+                            persistentVolumeClaim:
+                              properties:
+                                claimName:
+                                  description: A PersistentVolumeClaim in this namespace, mounted read-only.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                  type: string
+                                subPath:
+                                  description: The folder inside the volume that holds `config.json`.
+                                  maxLength: 512
+                                  type: string
+                              required:
+                              - claimName
+                              type: object
+                              description: A volume with the adapter. Here `subPath` is the folder that holds `adapter_config.json`.
+                              x-kubernetes-validations:
+                              - rule: '!has(self.subPath) || !(self.subPath.startsWith(''/'') || ''..'' in self.subPath.split(''/''))'
+                                message: must be a relative path without '..'
+                                fieldPath: .subPath
+                          required:
+                          - persistentVolumeClaim
+                          type: object
+                          description: In place of `repository`.
+                        baseModel:
+                          maxLength: 512
+                          type: string
+                          description: 'The model that its config must name as its base. Default: `model.name`.'
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - rule: has(self.repository) != has(self.source)
+                        message: set either repository or source
+                        fieldPath: .repository
+                    maxItems: 128
+                    type: array
+                    description: LoRA adapters. While this list is there, even empty, editing it restarts no worker. Only
+                      on vLLM.
+                  adapterSettings:
+                    properties:
+                      maxRank:
+                        description: 'The highest rank that an adapter may have. Default: `64`.'
+                        enum:
+                        - 8
+                        - 16
+                        - 32
+                        - 64
+                        - 128
+                        - 256
+                        - 320
+                        - 512
+                        type: integer
+                      slots:
+                        description: 'How many adapters one batch may mix. Each slot takes GPU memory. Default: `4`.'
+                        maximum: 128
+                        minimum: 1
+                        type: integer
+                      claimNames:
+                        description: Claims to keep mounted, so that adapters on them come and go without a restart.
+                        items:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        maxItems: 16
+                        type: array
+                    type: object
+                    description: The workers' room for adapters. Changing it is a rollout.
                 required:
                 - name
                 type: object
                 description: The model to serve.
                 x-kubernetes-validations:
-                - rule: '!(has(self.cache) && has(self.source) && has(self.source.persistentVolumeClaim))'
+                - rule: '!has(self.adapters) || self.adapters.all(a, self.adapters.exists_one(b, a.name == b.name) && a.name
+                    != (has(self.servedName) && self.servedName != '''' ? self.servedName : self.name))'
+                  message: each adapter needs a name of its own, other than the model's
+                  fieldPath: .adapters
+                - rule: has(self.adapters) || !has(self.adapterSettings)
+                  message: 'has no effect without adapters; add `adapters: []`, or remove it'
+                  fieldPath: .adapterSettings
+                - rule: '!(has(self.cache) && has(self.source) && (has(self.source.persistentVolumeClaim) || has(self.source.image)))'
                   message: set source (the weights are there) or cache (download them), not both
                   fieldPath: .cache
                 - rule: '!(has(self.cache) && self.name.startsWith(''/''))'
-                  message: cache downloads from the hub, so name must be a hub id and not a path
+                  message: cache downloads the weights, so name must be a hub id or a bucket and not a path
                   fieldPath: .cache
+                - rule: '!(self.name.matches(''^(s3|gs)://'') && has(self.source) && (has(self.source.persistentVolumeClaim)
+                    || has(self.source.image)))'
+                  message: name is a bucket, so the weights come from there; remove source, or give another name
+                  fieldPath: .source
+                - rule: '!(self.name.matches(''^(s3|gs)://'') && has(self.revision)) || self.revision.matches(''^(main|[0-9a-f]{40})$'')'
+                  message: a bucket has no branches; remove it, or give the fingerprint from status.resolved.modelCommit
+                  fieldPath: .revision
               engine:
                 properties:
                   name:
@@ -1046,7 +1208,8 @@ spec:
                 items:
                   properties:
                     type:
-                      description: '`Ready`, `Available`, `Reconciling`, `Stalled`, `SLOMet`, `KVTransferHealthy` or `GatewayRouteReady`.'
+                      description: '`Ready`, `Available`, `Reconciling`, `Stalled`, `SLOMet`, `KVTransferHealthy`, `AdaptersReady`
+                        or `GatewayRouteReady`.'
                       type: string
                     status:
                       description: Whether it holds.
@@ -1091,7 +1254,7 @@ spec:
                 properties:
                   modelCommit:
                     type: string
-                    description: The commit that every pool loads.
+                    description: The commit that every pool loads, or the fingerprint of a bucket's files.
                   draftCommit:
                     type: string
                     description: The draft model's commit.
@@ -1353,6 +1516,52 @@ spec:
                 - message
                 type: object
                 description: How far the answers of the last canary were from those of the revision before it.
+              adapters:
+                items:
+                  properties:
+                    name:
+                      description: The `model` that clients ask for.
+                      type: string
+                    state:
+                      description: '`Ready`: the workers answer with this version, and no longer with an earlier one.'
+                      enum:
+                      - Pending
+                      - Loading
+                      - Ready
+                      - Failed
+                      type: string
+                    reason:
+                      type: string
+                      description: Why it failed, in one word.
+                    message:
+                      type: string
+                      description: What it waits for, or what to change.
+                    workers:
+                      description: Ready worker pods that answer with it.
+                      type: integer
+                    source:
+                      type: string
+                      description: 'Where workers fetch it: a hub id, a bucket''s address, or a folder in the pod.'
+                    commit:
+                      type: string
+                      description: The hub commit that it is pinned to.
+                    baseModel:
+                      type: string
+                      description: The spec's `baseModel`.
+                    version:
+                      type: string
+                      description: A digest of its entry in the spec.
+                    released:
+                      description: Every worker has fetched this version or given up, so they may switch to it.
+                      type: boolean
+                    servedWith:
+                      type: string
+                      description: The served name of the workers that announce it.
+                  required:
+                  - name
+                  type: object
+                type: array
+                description: Each of `spec.model.adapters`.
               linkTest:
                 properties:
                   revision:

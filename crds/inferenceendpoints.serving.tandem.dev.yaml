@@ -236,7 +236,8 @@ spec:
                 items:
                   properties:
                     type:
-                      description: '`Ready`, `Available`, `Reconciling`, `Stalled`, `SLOMet`, `KVTransferHealthy` or `GatewayRouteReady`.'
+                      description: '`Ready`, `Available`, `Reconciling`, `Stalled`, `SLOMet`, `KVTransferHealthy`, `AdaptersReady`
+                        or `GatewayRouteReady`.'
                       type: string
                     status:
                       description: Whether it holds.

@@ -85,6 +85,17 @@ def test_without_a_field_the_context_is_the_flags_or_the_models(more, context):
     assert ["Qwen/Qwen3-32B", context, "100", "a"] in map(str.split, shown.splitlines()), shown
 
 
+def test_an_adapter_is_a_model_of_each_deployment_that_lists_it():
+    adapters = "servedName: qwen, adapters: [{name: sql, repository: org/sql}],"
+    text = EXAMPLE.read_text().replace("servedName: qwen,", adapters)
+    (routes,) = (
+        each for each in yaml.safe_load_all(run(render, text).stdout) if each["metadata"]["name"] == "api-routes"
+    )
+    models = json.loads(routes["data"]["table.json"])["models"]
+    found = {model["name"]: [each["name"] for each in model["variants"]] for model in models}
+    assert found == {"qwen": ["qwen-short", "qwen-long"], "sql": ["qwen-short"]}
+
+
 def test_the_network_policy_lets_only_this_endpoint_and_the_peers_reach_the_api_port():
     peer = {"namespaceSelector": {"matchLabels": {"team": "monitoring"}}}
     made = objects(observed(networkPolicy={"from": [peer]}))

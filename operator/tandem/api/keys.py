@@ -48,6 +48,7 @@ PROXY = "proxy"
 ACTIVATOR = "activator"
 DOWNLOAD = "download"
 LINK_TEST = "link-test"
+BUCKET_CHECK = "bucket-check"
 
 CONTAINER = "main"
 HTTP_PORT = 8000

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from prometheus_client import REGISTRY
 from pydantic import ValidationError
@@ -27,7 +28,7 @@ from tandem.controller.workqueue import Result
 from tandem.dataplane import http
 from tandem.dataplane.dcgm import GpuSource
 from tandem.manifests import records
-from tandem.plan import children, events, racks, requeue
+from tandem.plan import bucket_check, children, events, racks, requeue
 from tandem.plan.observed import StoredRevision, summarise
 from tandem.plan.reconcile_plan import ReconcilePlan, plan
 from tandem.plan.snapshot import Snapshot
@@ -163,16 +164,22 @@ class Reconciler:
         )
         if snapshot.needs_revision:
             snapshot = await self._freeze(key, snapshot, state)
+        pin = partial(self._resolver.adapter_commit, parsed.deployment)
+        if commits := await state.prober.adapters.commits(snapshot, pin):
+            snapshot = replace(snapshot, adapter_commits=commits)
         if await state.prober.ask_routers(snapshot):
             snapshot = replace(snapshot, probes=state.prober.results())
         return snapshot
 
     async def _freeze(self, key: Key, snapshot: Snapshot, state: _DeploymentState) -> Snapshot:
+        bucket = bucket_check.step(snapshot)
+        if bucket.pending or bucket.refusal:
+            return replace(snapshot, refusal=bucket.refusal)
         inputs = (snapshot.requested, snapshot.owner.generation, snapshot.nodes)
         if state.refused and state.refused.inputs == inputs and snapshot.now < state.refused.until:
             return replace(snapshot, refusal=state.refused.refusal)
         try:
-            revision = await self._resolver.freeze(snapshot.deployment, snapshot.previous_revision)
+            revision = await self._resolver.freeze(snapshot.deployment, snapshot.previous_revision, bucket.contents)
         except Refusal as refusal:
             state.refused = _CachedRefusal(inputs, self._clock() + requeue.REFUSED / 2, refusal)
             return replace(snapshot, refusal=refusal)

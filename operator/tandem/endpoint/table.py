@@ -53,6 +53,7 @@ def variant(spec: Spec, status: Status, revisions: Sequence[Revision], host: str
     else:
         state = SLEEPING if available.reason == Reason.SLEEPING else SERVING
     names = [revision.served_name for revision in revisions] or [spec.model.served]
+    names += (adapter.name for adapter in spec.model.adapters or ())
     return Variant(state, tuple(dict.fromkeys(names)), _context(spec, revisions), host, spec.router)
 
 
