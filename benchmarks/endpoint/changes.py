@@ -65,4 +65,5 @@ class Changing:
             thread.join()
         lost = Counter(each.outcome for each in streams if each.outcome != "whole")
         took = time.monotonic() - began
-        return f"{lost.total()} of {len(streams):,} requests lost through {CHANGES} changes in {took:.0f} s {dict(lost) or ''}"
+        causes = f": {dict(lost)}" if lost else ""
+        return f"{lost.total()} of {len(streams):,} requests lost through {CHANGES} changes in {took:.0f} s{causes}"
