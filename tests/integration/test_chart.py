@@ -93,7 +93,7 @@ def test_crds_are_templates_that_uninstall_keeps(default):
 
 def test_dynamos_crd_can_be_left_to_its_owner():
     rendered = of_kind(render(crds={"dynamo": False}), "CustomResourceDefinition")
-    assert [each["spec"]["group"] for each in rendered] == ["serving.tandem.dev"] * 2
+    assert [each["spec"]["group"] for each in rendered] == ["serving.tandem.dev"] * 3
 
 
 def test_no_rule_has_a_wildcard_or_lists_secrets(default):

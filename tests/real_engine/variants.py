@@ -49,8 +49,9 @@ def check_clients(ns, url, long):
             said += ["".join(stream.text_stream), second.messages.create(**request(text)).content[0].text]
         assert all("Paris" in each if text == QUESTION else each for each in said), said
         assert endpoints.answered(ns, tenant="a", deployment=deployment, code="200") == 3
-    with pytest.raises(openai.BadRequestError, match="8192"):
+    with pytest.raises(openai.BadRequestError) as refused:
         first.chat.completions.create(**request(LONG_QUESTION * 20))
+    assert refused.value.response.json()["details"]["limit"] == 8192
 
     first, second = clients("wrong")
     with pytest.raises(openai.AuthenticationError):
