@@ -18,7 +18,7 @@ from tests.proxy_rig import Proxy, Router
 
 STREAMS, TOKENS = 500, 20
 RAMP, WINDOW = 4, 6
-FLOOD = {"clients": 50, "ramp": 0.1, "pause": 0.1}
+NOISE = {"flood": {"clients": 50, "ramp": 0.1, "pause": 0.1}, "polite": {"pause": 0.81}}
 
 
 def one_at_a_time(ways: dict[str, str], words: int, count: int) -> Iterator[str]:
@@ -53,19 +53,18 @@ def crowded(ways: dict[str, str]) -> Iterator[str]:
         yield f"| {way} | {median:.1f} ms | {more} | {rate:,.0f} | {tokens[way] / tokens['direct']:.1%} | {lost[way]} |"
 
 
-def flooded(ways: dict[str, str], rounds: dict[str, int]) -> Iterator[str]:
-    with ProcessPoolExecutor(1) as other:
-        for way, count in rounds.items():
-            alone, beside, flood = [], [], Counter()
-            for _ in range(count):
-                alone += for_seconds(2, ways[way], "quiet", "fast", 1, pause=0.03)
-                noise = other.submit(for_seconds, 2.4, ways[way], "flood", "fast", 16, **FLOOD)
-                time.sleep(0.2)
-                beside += for_seconds(2, ways[way], "quiet", "fast", 1, pause=0.03)
-                flood.update(each.outcome for each in noise.result())
-            before, after = first_token(alone, 95), first_token(beside, 95)
-            served = f"{flood['whole']} of {flood.total()}"
-            yield f"| {way} | {before:.1f} ms | {after:.1f} ms | {after / before - 1:+.0%} | {served} |"
+def flooded(name: str, url: str, key: str, rounds: int) -> str:
+    """The key `polite` sends no more than gets through of the flood, which tells the refusals' cost from the work's."""
+    alone, beside, others = [], [], Counter()
+    with ProcessPoolExecutor(1) as process:
+        for _ in range(rounds):
+            alone += for_seconds(2, url, "quiet", "fast", 1, pause=0.03)
+            noise = process.submit(for_seconds, 2.4, url, key, "fast", 16, **NOISE[key])
+            time.sleep(0.2)
+            beside += for_seconds(2, url, "quiet", "fast", 1, pause=0.03)
+            others.update(each.outcome for each in noise.result())
+    before, after = first_token(alone, 95), first_token(beside, 95)
+    return f"| {name} | {before:.1f} ms | {after:.1f} ms | {after / before - 1:+.0%} | {others['whole']} of {others.total():,} |"
 
 
 def start(stack: ExitStack, hosts: dict[str, str], variants: int) -> str:
@@ -76,8 +75,8 @@ def start(stack: ExitStack, hosts: dict[str, str], variants: int) -> str:
         for model, host in hosts.items()
         for number in range(variants)
     ]
-    limits = {"flood": {"maxConcurrent": 2, "requestsPerMinute": 30}}
-    proxy.configure(routers, {"quiet": "quiet", "flood": "flood"}, tenants=limits)
+    limits = {name: {"maxConcurrent": 2, "requestsPerMinute": 30} for name in NOISE}
+    proxy.configure(routers, {name: name for name in ("quiet", *NOISE)}, tenants=limits)
     return stack.enter_context(proxy).url
 
 
@@ -91,8 +90,12 @@ def main(slow: str, fast: str) -> None:
         print(*one_at_a_time(to_fast, 100, 100), sep="\n")
         print(f"\n| {STREAMS} streams | First token, median | More | Tokens a second | Of direct | Failed |")
         print("|---|--:|--:|--:|--:|--:|", *crowded(to_slow), sep="\n")
-        print("\n| Flood | Quiet p95, alone | Beside the flood | More | Flood served |\n|---|--:|--:|--:|--:|")
-        print(*flooded(to_fast, {"two variants": 4, "direct": 1}), sep="\n")
+        print(
+            "\n| The other tenant | Quiet p95, alone | Beside it | More | Its requests served |\n|---|--:|--:|--:|--:|"
+        )
+        print(flooded("floods the endpoint", to_fast["two variants"], "flood", 4))
+        print(flooded("keeps to its limit", to_fast["two variants"], "polite", 4))
+        print(flooded("floods a direct router", to_fast["direct"], "flood", 1))
 
 
 if __name__ == "__main__":

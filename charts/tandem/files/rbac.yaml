@@ -194,12 +194,6 @@ namespaced:
   verbs:
   - patch
 - apiGroups:
-  - serving.tandem.dev
-  resources:
-  - inferenceendpoints/finalizers
-  verbs:
-  - update
-- apiGroups:
   - ''
   resources:
   - configmaps

@@ -40,7 +40,6 @@ NAMESPACED_RULES = [
     _rule("resource.nvidia.com", ["computedomains"], _OWN),
     _rule(GROUP, [ENDPOINT_PLURAL], ["get", "list", "watch"]),
     _rule(GROUP, [f"{ENDPOINT_PLURAL}/status"], ["patch"]),
-    _rule(GROUP, [f"{ENDPOINT_PLURAL}/finalizers"], ["update"]),
     _rule("", ["configmaps"], ["list", "create", "patch", "delete"]),
     # Kubernetes lets the operator grant only what it holds itself.
     *DISCOVERY_RULES,

@@ -34,7 +34,8 @@ def _own(owner: Metadata, body: Json) -> Json:
     """Makes what was built as a deployment's child the endpoint's."""
     body["metadata"]["labels"] = _labels(owner)
     for reference in body["metadata"].get("ownerReferences", ()):
-        reference["kind"] = keys.ENDPOINT_KIND
+        # An API server may refuse to block an owner's deletion for 30 s after that owner's CRD is installed.
+        reference |= {"kind": keys.ENDPOINT_KIND, "blockOwnerDeletion": False}
     return body
 
 
