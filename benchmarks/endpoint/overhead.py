@@ -64,7 +64,8 @@ def flooded(name: str, url: str, key: str, rounds: int) -> str:
             beside += for_seconds(2, url, "quiet", "fast", 1, pause=0.03)
             others.update(each.outcome for each in noise.result())
     before, after = first_token(alone, 95), first_token(beside, 95)
-    return f"| {name} | {before:.1f} ms | {after:.1f} ms | {after / before - 1:+.0%} | {others['whole']} of {others.total():,} |"
+    served = f"{others['whole']} of {others.total():,}"
+    return f"| {name} | {before:.1f} ms | {after:.1f} ms | {after / before - 1:+.0%} | {served} |"
 
 
 def start(stack: ExitStack, hosts: dict[str, str], variants: int) -> str:
