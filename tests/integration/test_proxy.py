@@ -18,6 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tandem.endpoint import nginx
 from tandem.endpoint.table import SLEEPING, UNAVAILABLE
 from tandem.sandbox import pki
+from tandem.sandbox.runner.projections import publish
 from tests.proxy_rig import NOT_READY, TOO_LONG, Proxy, Router, replace_file
 
 CHAT, MESSAGES = "/v1/chat/completions", "/v1/messages"
@@ -381,6 +382,26 @@ async def test_a_new_certificate_is_served_and_cuts_no_stream(rig):
     assert await stream.read() == b"data: [DONE]\n\n"
     async with rig.http.post(proxy.url.replace("https", "http") + CHAT, json=question()) as plain:
         assert plain.status == 400 and "HTTPS" in (await plain.json())["error"]["message"]
+
+
+async def test_no_handshake_gets_one_certificate_with_anothers_key(rig):
+    pairs = []
+    for name in "ab":
+        pki.write_pki(folder := rig.folder / name, ["127.0.0.1"])
+        pairs.append({f"tls.{end}": (folder / f"server.{end}").read_bytes() for end in ("crt", "key")})
+    publish(rig.folder / "tls", pairs[1])
+    await rig.start(Router("r"), tls=True)
+
+    async def handshakes():
+        return {await rig.by(ssl=False, headers={"Connection": "close"}) for _ in range(15)}
+
+    clients = asyncio.gather(*(handshakes() for _ in range(10)))
+    for number in range(10_000):
+        if clients.done():
+            break
+        publish(rig.folder / "tls", pairs[number % 2])
+        await asyncio.sleep(0.02)
+    assert await clients == [{"r"}] * 10
 
 
 async def test_a_leaving_proxy_waits_for_its_streams_and_sends_kept_alive_clients_away(rig):

@@ -41,8 +41,8 @@ def program(layout: Layout, *, tls: bool) -> dict[str, str]:
     refusals = [f"if ($refused = {status}) {{ return {status} $refusal; }}" for status in _REFUSALS]
     certificate = [
         "# With a variable in its path, a certificate is read at each handshake.",
-        "ssl_certificate $tls/tls.crt;",
-        "ssl_certificate_key $tls/tls.key;",
+        "ssl_certificate $pem;",
+        "ssl_certificate_key $pem;",
         "ssl_protocols TLSv1.2 TLSv1.3;",
     ]
     configuration = _Configuration((source / "nginx.conf").read_text()).substitute(

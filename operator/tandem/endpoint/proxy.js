@@ -363,9 +363,18 @@ function metrics(r) {
     r.return(200, `${lines.join('\n')}\n`);
 }
 
+// Runs at each handshake. nginx itself might read the certificate before a kubelet swaps the pair, and the key after.
+function certificate(r) {
+    const part = ending => read(`${r.variables.tls}/tls.${ending}`), file = state(r, 'tls.pem');
+    const first = part('crt'), key = part('key'), second = part('crt');
+    const pair = `${second}\n${first === second ? key : part('key')}`;
+    if (read(file) !== pair) fs.writeFileSync(file, pair);
+    return file;
+}
+
 function ready(r) {
     const tls = r.variables.tls, version = lookUp(index(r), 'version');
     r.return(!tls || (read(`${tls}/tls.crt`) && read(`${tls}/tls.key`)) ? 200 : 503, version);
 }
 
-export default {account, admit, firstByte, keepAnswer, metrics, ownError, ready, reconsider, route};
+export default {account, admit, certificate, firstByte, keepAnswer, metrics, ownError, ready, reconsider, route};

@@ -1,6 +1,7 @@
 """The files of ConfigMap and Secret volumes, which follow their objects."""
 
 import base64
+import tempfile
 from pathlib import Path
 
 from tandem.api.base import Json
@@ -20,16 +21,24 @@ async def refresh(kube: Kube, pod: Json, folder: Path) -> None:
             data = (await kube.request("GET", path) or {}).get("data", {})
             paths = {item["path"]: item["key"] for item in source.get("items", ())} or {key: key for key in data}
             decode = base64.b64decode if kind == "secret" else str.encode
-            _publish(folder / volume["name"], {name: decode(data[key]) for name, key in paths.items() if key in data})
+            publish(folder / volume["name"], {name: decode(data[key]) for name, key in paths.items() if key in data})
 
 
-def _publish(folder: Path, files: dict[str, bytes]) -> None:
+def publish(folder: Path, files: dict[str, bytes]) -> None:
+    """As a kubelet does: all files change at once, by one link. Earlier versions stay until the pod goes."""
+    current = folder / "..data"
+    held = {str(path.relative_to(current)): path.read_bytes() for path in current.rglob("*") if path.is_file()}
     folder.mkdir(parents=True, exist_ok=True)
+    if held == files:
+        return
+    version = Path(tempfile.mkdtemp(prefix="..", dir=folder))
     for name, content in files.items():
-        if not (path := folder / name).is_file() or path.read_bytes() != content:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            (draft := folder / "..draft").write_bytes(content)
-            draft.rename(path)
-    for path in folder.rglob("*"):
-        if path.is_file() and str(path.relative_to(folder)) not in files:
-            path.unlink()
+        (version / name).parent.mkdir(parents=True, exist_ok=True)
+        (version / name).write_bytes(content)
+    (link := folder / "..next").symlink_to(version.name)
+    link.rename(current)
+    old, new = ({Path(name).parts[0] for name in names} for names in (held, files))
+    for name in old - new:
+        (folder / name).unlink()
+    for name in new - old:
+        (folder / name).symlink_to(f"..data/{name}")
