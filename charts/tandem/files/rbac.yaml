@@ -180,6 +180,29 @@ namespaced:
   - patch
   - delete
 - apiGroups:
+  - serving.tandem.dev
+  resources:
+  - inferenceendpoints
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - serving.tandem.dev
+  resources:
+  - inferenceendpoints/status
+  verbs:
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - configmaps
+  verbs:
+  - list
+  - create
+  - patch
+  - delete
+- apiGroups:
   - nvidia.com
   resources:
   - dynamoworkermetadatas

@@ -89,6 +89,8 @@ class Snapshot:
     """By version: what the hub said of the adapters that the status has yet to pin."""
     missing_claims: Sequence[str] = ()
     """Looked up only before old replicas are freed."""
+    collisions: Sequence[str] = ()
+    """Warnings about other routes that claim this one's host name."""
 
     @property
     def owner(self) -> Metadata:
