@@ -73,6 +73,7 @@ def check_pod(line: CommandLine, generated: Json, before: Json, after: Json, pat
     if old.get("lifecycle", {}).get("preStop") != new.get("lifecycle", {}).get("preStop"):
         report.warn(f"{here}.lifecycle", "replaces the drain hook, so spec.drainTimeout no longer protects streams")
     _check_reachable(before, after, path, report)
+    _check_claims(generated, before, after, path, report)
     _check_node_selector(line, before, after, f"{path}.spec.nodeSelector", report)
     _check_resources(line, old, new, f"{here}.resources", report)
     model_paths = [f"{folder}/" for folder in (line.worker.model_path, line.worker.draft_path) if folder]
@@ -86,6 +87,21 @@ def check_pod(line: CommandLine, generated: Json, before: Json, after: Json, pat
         changed = old_env.get(name) != new_env.get(name)
         if changed and (objection := _env_objection(line, name, name in ours, new_env.get(name, {}))):
             report.refuse(f"{here}.env[{name}]", objection)
+
+
+def _check_claims(generated: Json, before: Json, after: Json, path: str, report: Report) -> None:
+    def claims(pod: Json) -> dict[str, str]:
+        sources = {one["name"]: one.get("persistentVolumeClaim") for one in pod["spec"].get("volumes", ())}
+        return {name: str(source.get("claimName")) for name, source in sources.items() if isinstance(source, dict)}
+
+    was, now = claims(before), claims(after)
+    ours = {claim: name for name, claim in claims(generated).items() if now.get(name) == claim}
+    for name, claim in now.items():
+        if name not in was and claim in ours:
+            message = (
+                f"a pod that names the claim {claim} twice may never start; mount the volume {ours[claim]} instead"
+            )
+            report.warn(f"{path}.spec.volumes[{name}]", message)
 
 
 def _check_reachable(before: Json, after: Json, path: str, report: Report) -> None:

@@ -1,18 +1,21 @@
 import json
 import subprocess
+from contextlib import nullcontext
 
 import pytest
 
 from tandem.api.revision import Layout
 from tandem.manifests import scripts
+from tandem.manifests.scripts import adapter_fetch
 from tandem.revision.freeze import revision_name
 from tandem.sizing import catalog, gpus, memory, workload
 from tests import lora
 from tests.lora import on_claim
-from tests.unit.workers.building import deployment, flag, frozen, main, pod, refusal
+from tests.unit.workers.building import deployment, flag, frozen, main, pod, refusal, warned
 
 SQL = {"name": "sql", "repository": "org/sql"}
 FACTS = {"name": lora.SMALL_MODEL, "hidden": 576, "layers": 30, "rank": 8, "multimodal": False}
+FACTS |= {"architecture": "LlamaForCausalLM", "tower": False}
 
 
 def name(**model):
@@ -86,6 +89,34 @@ def fetched(source, into, facts=FACTS, **entry):
 )
 def test_an_adapter_is_checked_against_the_model(tmp_path, shape, entry, reason):
     assert fetched(lora.write(tmp_path / "a", 1, **shape), tmp_path / "b", **entry).get("reason") == reason
+
+
+@pytest.mark.parametrize(
+    ("architecture", "parts", "tower", "said"),
+    [
+        ("Qwen3_5", ["layers"], False, "does not fit org/m: .* named for a text model"),
+        ("Qwen3VLMoe", ["layers"], False, "named for a text model"),
+        ("Qwen3_5", ["language_model.layers"], False, None),
+        ("Qwen2_5_VL", ["layers"], False, None),
+        ("Qwen3VL", ["visual.blocks"], False, "only the model's tower"),
+        ("Qwen3VL", ["visual.blocks"], True, None),
+        ("Qwen3VL", ["visual.blocks", "language_model.layers"], False, None),
+    ],
+)
+def test_an_adapter_that_a_vision_model_would_skip_whole_is_refused(architecture, parts, tower, said):
+    facts = {"name": "org/m", "multimodal": True, "architecture": f"{architecture}ForConditionalGeneration"}
+    shapes = {f"base_model.model.model.{part}.0.self_attn.v_proj.lora_A.weight": [4, 576] for part in parts}
+    with pytest.raises(adapter_fetch.UnfitError, match=said) if said else nullcontext():
+        adapter_fetch.check({"r": 4, "base_model_name_or_path": "org/m"}, shapes, "", FACTS | facts | {"tower": tower})
+
+
+def test_a_template_that_names_the_adapters_claim_again_is_warned_of():
+    def mounting(claim):
+        template = {"spec": {"volumes": [{"name": "mine", "persistentVolumeClaim": {"claimName": claim}}]}}
+        return frozen(model={"adapters": [on_claim("legal")]}, workers={"podTemplate": template})
+
+    assert warned(mounting("adapters"), "mount the volume tandem-adapters-0 instead")
+    assert not warned(mounting("other"), "twice")
 
 
 def test_damaged_and_missing_files_are_named(tmp_path):

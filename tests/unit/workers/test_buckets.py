@@ -147,6 +147,15 @@ def test_pickled_weights_can_be_cached_but_not_streamed():
         bucket.check_weights(["config.json", "pytorch_model.bin"], streamed=True)
 
 
+@pytest.mark.parametrize("other", ["consolidated", "model", "model-00001-of-00001"])
+def test_two_copies_of_the_weights_can_be_cached_but_not_streamed(other):
+    shards = [f"model-0000{number}-of-00002.safetensors" for number in (1, 2)]
+    bucket.check_weights([*shards, "mtp.safetensors", "model-00003-of-00003.safetensors"], streamed=True)
+    bucket.check_weights([*shards, f"{other}.safetensors"], streamed=False)
+    with pytest.raises(bucket.BucketError, match=r"twice, as model-\*-of-00002"):
+        bucket.check_weights([*shards, f"{other}.safetensors"], streamed=True)
+
+
 def test_the_demo_serves_a_bucket_models_name_from_the_mocker():
     staged = stage({"model": CACHED, "decode": {}})
     assert (staged.spec["model"]["servedName"], staged.spec["model"]["name"]) == (NAME, "/models/model")

@@ -19,6 +19,9 @@ CONFIG, WEIGHTS = FILES = ("adapter_config.json", "adapter_model.safetensors")
 MOST_HEADER_BYTES = 100 * 2**20
 READS_HIDDEN = r"\.(q|k|v|qkv|gate|up|gate_up)_proj\.lora_A\."
 WRITES_HIDDEN = r"\.(o|down)_proj\.lora_B\."
+IN_TOWER = "vis(ion|ual)|audio"
+KEEPS_TEXT_NAMES = r"(Qwen3_5|Qwen3VL|Gemma3|Llava)(Moe)?ForConditionalGeneration"
+"""For other vision models, such as Qwen2.5-VL, vLLM moves `model.layers` under the language model."""
 REPACKAGED = r"^meta-|(-(unsloth|bnb|hf|awq|gptq|dynamic|bf16|(nv|mx)?fp[48]|int[48]|[48]bit|w\da\d+))+$"
 
 
@@ -99,7 +102,11 @@ def stem(model: str) -> str:
 def misfit(name: str, shape: "list[int]", model: Any) -> str:
     if "language_model." in name and not model["multimodal"]:
         return f"{name} is named for a vision model"
-    if re.search("vis(ion|ual)|audio", name):
+    if re.match(r"(base_model\.model\.)?model\.layers\.", name) and re.match(KEEPS_TEXT_NAMES, model["architecture"]):
+        return (
+            f"{name} is named for a text model, so vLLM would skip it. Rename its layers to model.language_model.layers"
+        )
+    if re.search(IN_TOWER, name):
         return ""
     if (layer := re.search(r"\.layers\.(\d+)\.", name)) and int(layer[1]) >= model["layers"]:
         return f"it has a layer {layer[1]}, and the model has {model['layers']} layers"
@@ -112,9 +119,13 @@ def misfit(name: str, shape: "list[int]", model: Any) -> str:
 def check(config: Any, shapes: "dict[str, list[int]]", accepted: str, model: Any) -> None:
     base = str(config.get("base_model_name_or_path") or "")[:200]
     wrong = f"it was trained on {base or 'another model'}, not on {model['name']}"
+    unfit = f"it does not fit {model['name']}" if base == model["name"] else wrong
     for name, shape in shapes.items():
         if cause := misfit(name, shape, model):
-            raise UnfitError("WrongBaseModel", f"{wrong}: {cause}")
+            raise UnfitError("WrongBaseModel", f"{unfit}: {cause}")
+    if not model["tower"] and all(re.search(IN_TOWER, name) for name in shapes):
+        remedy = "add --enable-tower-connector-lora to spec.engine.extraArgs"
+        raise UnfitError("InvalidAdapter", f"it changes only the model's tower, which vLLM skips unless you {remedy}")
     on_hub = all(re.fullmatch(r"\w[-\w.]*/[-\w.]+", each) for each in (base, model["name"]))
     if (on_hub or accepted) and base and stem(base) != stem(accepted or model["name"]):
         raise UnfitError("WrongBaseModel", f"{wrong}. If it suits this model all the same, set its baseModel to {base}")

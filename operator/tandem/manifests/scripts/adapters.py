@@ -258,6 +258,8 @@ def install(deployment: str, model: str, folder: Path, fetcher: "list[str]") -> 
         text = config.model_config.hf_text_config
         facts = {"name": model, "hidden": text.hidden_size, "layers": text.num_hidden_layers}
         facts |= {"rank": config.lora_config.max_lora_rank, "multimodal": text is not config.model_config.hf_config}
+        facts["architecture"] = config.model_config.architecture
+        facts["tower"] = config.lora_config.enable_tower_connector_lora
         running.append(Adapters(handler, handlers, folder, fetcher, facts))
 
     async def register_then_load(*args: Any, **options: Any) -> None:

@@ -30,6 +30,7 @@ CONFIGS = ("config.json", "params.json")
 UNREAD = r"\..*|.*\.md|"
 OTHER_FORMATS = r".*\.(bin|pt|pth|h5|msgpack|gguf|onnx)"
 SHARD = r"(.*)-\d+-of-(\d+)\.safetensors"
+WHOLE_MODEL = r"(model|consolidated)(-\*-of-\d+)?"
 DONE = ".tandem-all"
 REPORT_BYTES = 4000
 """The kubelet keeps 4096."""
@@ -147,6 +148,14 @@ def check_weights(names: list[str], streamed: bool) -> None:
     if shards and all(count < total for (_, total), count in shards.items()):
         (_, total), count = shards.most_common(1)[0]
         raise BucketError(f"only {count} of its {total} safetensors files are there. Finish the upload")
+    copies = [f"{stem}-*-of-{total:05}" for (stem, total), count in shards.items() if count >= total]
+    copies += [name.removesuffix(".safetensors") for name in names if name.endswith(".safetensors")]
+    copies = [name for name in copies if re.fullmatch(WHOLE_MODEL, name)]
+    if streamed and len(copies) > 1:  # The streamer reads no index, and the last tensor to arrive would win.
+        raise BucketError(
+            f"it holds the weights twice, as {copies[0]}.safetensors and {copies[1]}.safetensors, and the streamer"
+            " would load both. Remove one, or set spec.model.cache"
+        )
     if not any(name.endswith(".safetensors") for name in names):
         if not any(re.fullmatch(OTHER_FORMATS, name) for name in names):
             raise BucketError("there are no weights beside its config. Upload them")
