@@ -57,7 +57,10 @@ class Proxy:
             (self.folder / "secrets/keys" / name).unlink(missing_ok=True) if key is None else self.set_key(name, key)
         spec["deployments"] = [{"name": router.name, "weight": router.weight} for router in routers]
         endpoint = InferenceEndpoint.model_validate({"metadata": {"name": "api"}, "spec": {"replicas": 1, **spec}})
-        variants = {each.name: table.Variant(each.state, each.models, each.context, each.name) for each in routers}
+        variants = {
+            each.name: table.Variant(each.state, each.models, each.context, each.name, images=each.images)
+            for each in routers
+        }
         text = json.dumps({"version": "1", **table.build(endpoint, variants)})
         for router in routers:
             text = text.replace(f'"{router.name}:8000"', f'"{router.host}:{router.port}"')
@@ -98,6 +101,7 @@ class Router:
     models: tuple = ("m",)
     weight: int = 100
     state: str = table.SERVING
+    images: bool = False
     answer: tuple | None = None
     """A status and a body to give to everything. Status 0 drops the connection."""
     breaks: bool = False

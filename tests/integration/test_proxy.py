@@ -121,6 +121,51 @@ async def test_a_request_gets_the_shortest_context_that_holds_prompt_and_reply(r
     assert not list((rig.folder / "state/answers").iterdir())
 
 
+async def test_an_image_skips_a_variant_that_takes_none_and_its_bytes_are_no_tokens(rig):
+    routers = [Router("text", 10, ("m", "sql")), Router("short", 100, images=True), Router("long", images=True)]
+    await rig.start(*routers)
+    data = "A" * 2**22
+    block = {"type": "image", "source": {"type": "base64", "data": data}}
+    for part in ({"type": "image_url", "image_url": {"url": data}}, block, {"type": "tool_result", "content": [block]}):
+        assert await rig.by(question([part])) == "short"
+    assert await rig.by(question([{"type": "text", "text": "image"}, None])) == "text"
+    assert await rig.by(question([block], "sql")) == "text"  # Its router is the one to refuse.
+
+
+async def test_a_tenant_cannot_name_an_entry_of_the_media_cache(rig):
+    router = Router("r")
+    proxy = await rig.start(router, keys={"a": "secret"})
+    image = {"type": "image_url", "image_url": {"url": "data:"}}
+    named = [image | {"uuid": "1"}, {"type": "image_url", "uuid": "1"}, image | {"image_url": {"uuid": "1"}}]
+    for part in named:
+        status, body = await rig.ask(question([part]), "secret")
+        assert (status, body["error"]["code"]) == (400, "forbidden_field")
+    assert not router.seen
+    assert await rig.by(question([image | {"uuid": None}, {"type": "text", "uuid": "1"}]), "secret") == "r"
+    proxy.configure([router])
+    await eventually(lambda: rig.by(question(named)), "r")
+
+
+async def test_a_reply_length_that_is_no_number_is_left_to_the_router(rig):
+    await rig.start(Router("short", 10, answer=(400, {"message": "not a number"})), Router("long"))
+    for length in ("500", [500], {"valueOf": 1, "toString": 1}):
+        assert await rig.ask(question(max_tokens=length)) == (400, {"message": "not a number"})
+
+
+async def test_an_upload_that_fails_leaves_no_place_taken(rig):
+    await rig.start(Router("r"), keys={"a": "secret"}, tenants={"a": {"maxConcurrent": 1}})
+    for ending in (b"", b"not a size\r\n", b"4000000\r\n"):
+        _, writer = await asyncio.open_connection("127.0.0.1", rig.proxy.layout.api_port)
+        writer.write(
+            f"POST {CHAT} HTTP/1.1\r\nHost: api\r\nX-Api-Key: secret\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
+        )
+        await eventually(lambda: rig.metric("running_requests"), 1)
+        writer.write(ending)
+        writer.close()
+        await eventually(lambda: rig.metric("running_requests"), 0)
+    assert await rig.by(key="secret") == "r"
+
+
 async def test_with_more_contexts_than_attempts_the_last_attempt_is_the_longest(rig):
     proxy = await rig.start(*(Router(f"c{size}", size) for size in range(10, 80, 10)))
     Path(proxy.layout.state, "leaving").touch()  # It takes one more redirect.

@@ -37,6 +37,11 @@ def states(seen, found=RUNNING, behind=False):
     return {each.type: each.reason for each in built.conditions if each.status == "True"}
 
 
+def deployment(called, **model):
+    spec = {"model": {"name": "Qwen/Qwen3.5-27B", "servedName": "m", **model}, "gpu": {"type": "h200"}, "decode": {}}
+    return {"apiVersion": keys.API_VERSION, "kind": keys.KIND, "metadata": {"name": called}, "spec": spec}
+
+
 def run(command, text, *flags):
     return CliRunner().invoke(command.command, ["-f", "-", *flags], text)
 
@@ -94,6 +99,14 @@ def test_an_adapter_is_a_model_of_each_deployment_that_lists_it():
     models = json.loads(routes["data"]["table.json"])["models"]
     found = {model["name"]: [each["name"] for each in model["variants"]] for model in models}
     assert found == {"qwen": ["qwen-short", "qwen-long"], "sql": ["qwen-short"]}
+
+
+def test_the_table_says_which_variants_take_images():
+    models = {"sees": {}, "text": {"multimodal": False}, "blind": {"name": "Qwen/Qwen3-32B"}}
+    text = yaml.safe_dump_all([*(deployment(name, **model) for name, model in models.items()), manifest(*models)])
+    (routes,) = (each for each in yaml.safe_load_all(run(render, text).stdout) if "table.json" in each.get("data", ()))
+    (model,) = json.loads(routes["data"]["table.json"])["models"]
+    assert [each["name"] for each in model["variants"] if each["images"]] == ["sees"]
 
 
 def test_the_network_policy_lets_only_this_endpoint_and_the_peers_reach_the_api_port():

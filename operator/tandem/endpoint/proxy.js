@@ -202,9 +202,26 @@ function texts(value, found) {
     return found;
 }
 
+const IMAGE_PARTS = ['image_url', 'image', 'input_image'];
+
+// The parts of every message, in any of the APIs, with those inside a tool's result.
+function parts(list, found) {
+    if (Array.isArray(list)) {
+        list.filter(part => part && typeof part === 'object').forEach(part => {
+            found.push(part);
+            parts(part.content || part.output, found);
+        });
+    }
+    return found;
+}
+
+// vLLM caches media under a `uuid` that the client gives, and mixes no salt into it.
+const namesMedia = part => ['image_url', 'video_url', 'audio_url'].some(
+    kind => (part.type === kind && part.uuid) || (part[kind] && part[kind].uuid));
+
 // No more than the tokens of prompt and reply: a word is at least one token. It stops counting past `enough`.
 function fewestTokens(body, enough) {
-    let count = Number(body.max_completion_tokens || body.max_tokens || body.max_output_tokens) || 0;
+    let count = [body.max_completion_tokens, body.max_tokens, body.max_output_tokens].find(each => typeof each === 'number') || 0;
     if (Array.isArray(body.prompt)) {  // Token ids, or a batch whose prompts each have the context to themselves.
         return count + (typeof body.prompt[0] === 'number' ? body.prompt.length : 0);
     }
@@ -262,7 +279,12 @@ function route(r) {
     if (Object.keys(extension).some(name => extension[name] !== null && !HARMLESS_NVEXT.includes(name))) {
         return fail(r, 400, 'forbidden_field', `At this endpoint, nvext may hold only ${HARMLESS_NVEXT.join(', ')}.`);
     }
-    attempt(r, candidates(r, body, variants));
+    const content = parts(body.input, parts(body.messages, []));
+    if (r.variables.salt && content.some(namesMedia)) {
+        return fail(r, 400, 'forbidden_field', 'At this endpoint, media may have no "uuid". Send it whole, without one.');
+    }
+    const seeing = content.some(part => IMAGE_PARTS.includes(part.type)) ? variants.filter(each => each.images) : [];
+    attempt(r, candidates(r, body, seeing.length ? seeing : variants));
 }
 
 // nginx drops the body of an error that it intercepts. So a tentative request takes a second hop through this same

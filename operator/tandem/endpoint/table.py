@@ -16,7 +16,8 @@ from tandem.api.router import Router
 from tandem.api.spec import Spec
 from tandem.api.status import Status
 from tandem.plan.conditions import Reason
-from tandem.sizing import catalog, workload
+from tandem.sizing import catalog, vision, workload
+from tandem.sizing.facts import ModelFacts
 
 SERVING, SLEEPING, SUSPENDED, UNAVAILABLE, MISSING = "Serving", "Sleeping", "Suspended", "Unavailable", "Missing"
 _PRIORITIES = {"High": 1, "Normal": 0, "Low": -1}
@@ -33,13 +34,13 @@ class Variant:
     host: str = ""
     """Its Service's cluster IP, so that the proxy needs neither DNS nor the operator to follow the routers."""
     router: Router | None = None
+    images: bool = False
 
 
-def _context(spec: Spec, revisions: Sequence[Revision]) -> int | None:
+def _context(spec: Spec, facts: ModelFacts | None) -> int | None:
     if spec.engine.name == "mocker":
         return spec.model.max_context_length
-    facts = (catalog.restore(revision.facts) for revision in revisions)
-    own = next((workload.longest_context(spec, each) for each in facts if each), None)
+    own = workload.longest_context(spec, facts) if facts else None
     return min(filter(None, (workload.asked_context(spec, role) or own for role in spec.pools)), default=None)
 
 
@@ -54,7 +55,9 @@ def variant(spec: Spec, status: Status, revisions: Sequence[Revision], host: str
         state = SLEEPING if available.reason == Reason.SLEEPING else SERVING
     names = [revision.served_name for revision in revisions] or [spec.model.served]
     names += (adapter.name for adapter in spec.model.adapters or ())
-    return Variant(state, tuple(dict.fromkeys(names)), _context(spec, revisions), host, spec.router)
+    facts = next(filter(None, (catalog.restore(revision.facts) for revision in revisions)), None)
+    images = vision.takes_images(spec, facts)
+    return Variant(state, tuple(dict.fromkeys(names)), _context(spec, facts), host, spec.router, images)
 
 
 def _tenant(endpoint: InferenceEndpoint, tenant: Tenant) -> Json:
@@ -80,6 +83,7 @@ def build(endpoint: InferenceEndpoint, variants: Mapping[str, Variant]) -> Json:
             "context": found.context or _UNKNOWN_CONTEXT,
             "weight": backend.weight,
             "asleep": found.state == SLEEPING,
+            "images": found.images,
         }
         for model in found.models if backend.weight else ():
             models[model].append(entry)
