@@ -163,6 +163,24 @@ def test_warnings_name_what_would_not_work_as_meant():
     assert "there are none" in warnings(service={"type": "LoadBalancer"})
 
 
+def test_plan_warns_of_weights_names_and_keys_that_defeat_the_endpoint():
+    def warnings(*weights, adapter="sql", **spec):
+        tuned = deployment(
+            "b", name="Qwen/Qwen3-32B", servedName="q", adapters=[{"name": adapter, "repository": "o/r"}]
+        )
+        endpoint = manifest("a", "b", **spec)
+        for backend, weight in zip(endpoint["spec"]["deployments"], weights, strict=True):
+            backend["weight"] = weight
+        shown = run(plan_command, yaml.safe_dump_all([deployment("a"), tuned, endpoint]), "-o", "json")
+        assert shown.exit_code == 0, shown.output
+        return " ".join(json.loads(shown.stdout)["endpoints"][0]["warnings"])
+
+    assert warnings(1, 1, tenants=[tenant("a"), tenant("b")]) == warnings(0, 1, adapter="m") == ""
+    assert "every deployment of m, q, sql has weight 0" in warnings(0, 0)
+    assert "m is the model of a and an adapter of b" in warnings(1, 1, adapter="m")
+    assert "a and b read a of Secret keys" in warnings(1, 1, tenants=[tenant("a"), tenant("a") | {"name": "b"}])
+
+
 @pytest.mark.parametrize(
     ("namespace", "parent", "hostnames", "collides"),
     [

@@ -96,9 +96,39 @@ def secret_problems(endpoint: InferenceEndpoint, secrets: Mapping[str, Json | No
         yield Refusal([problem], "InvalidSecret")
 
 
+def _routing_warnings(seen: Observed) -> Iterator[str]:
+    backends = seen.endpoint.spec.deployments
+    weighted = {each.name: seen.variants[each.name] for each in backends if each.weight}
+    served = {model for found in weighted.values() for model in found.models}
+    if unserved := sorted({model for found in seen.variants.values() for model in found.models} - served):
+        yield f"spec.deployments: every deployment of {', '.join(unserved)} has weight 0, so its requests get 404"
+    bases = {model: name for name, found in weighted.items() for model in found.models if model not in found.adapters}
+    for name, found in weighted.items():
+        for model in sorted(bases.keys() & found.adapters):
+            yield (
+                f"spec.deployments: {model} is the model of {bases[model]} and an adapter of {name}, so either may "
+                "answer its requests; rename one unless you mean to split them"
+            )
+
+
+def _shared_references(endpoint: InferenceEndpoint) -> Iterator[str]:
+    """Unlike a shared value, this shows with no cluster."""
+    holders: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for tenant in endpoint.spec.tenants:
+        holders[tenant.key_secret_ref.name, tenant.key_secret_ref.key].append(tenant.name)
+    for (secret, key), names in holders.items():
+        if len(names) > 1:
+            yield (
+                f"spec.tenants: {' and '.join(names)} read {key} of Secret {secret}, so its keys get 401; give each "
+                "its own keySecretRef.key"
+            )
+
+
 def warnings(seen: Observed) -> Iterator[str]:
     spec = seen.endpoint.spec
     yield from seen.collisions
+    yield from _routing_warnings(seen)
+    yield from _shared_references(seen.endpoint)
     if not spec.tenants and (spec.service.type != "ClusterIP" or spec.gateway.parent_refs):
         yield "spec.tenants: there are none, so whoever reaches this published endpoint can use its models; add some"
     if spec.tls and spec.gateway.parent_refs:

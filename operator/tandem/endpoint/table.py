@@ -35,6 +35,8 @@ class Variant:
     """Its Service's cluster IP, so that the proxy needs neither DNS nor the operator to follow the routers."""
     router: Router | None = None
     images: bool = False
+    adapters: tuple[str, ...] = ()
+    """Those of `models` that are."""
 
 
 def _context(spec: Spec, facts: ModelFacts | None) -> int | None:
@@ -54,10 +56,11 @@ def variant(spec: Spec, status: Status, revisions: Sequence[Revision], host: str
     else:
         state = SLEEPING if available.reason == Reason.SLEEPING else SERVING
     names = [revision.served_name for revision in revisions] or [spec.model.served]
-    names += (adapter.name for adapter in spec.model.adapters or ())
+    adapters = tuple(adapter.name for adapter in spec.model.adapters or ())
+    names += adapters
     facts = next(filter(None, (catalog.restore(revision.facts) for revision in revisions)), None)
     images = vision.takes_images(spec, facts)
-    return Variant(state, tuple(dict.fromkeys(names)), _context(spec, facts), host, spec.router, images)
+    return Variant(state, tuple(dict.fromkeys(names)), _context(spec, facts), host, spec.router, images, adapters)
 
 
 def _tenant(endpoint: InferenceEndpoint, tenant: Tenant) -> Json:
