@@ -37,6 +37,11 @@ def states(seen, found=RUNNING, behind=False):
     return {each.type: each.reason for each in built.conditions if each.status == "True"}
 
 
+def deployment(called, **model):
+    spec = {"model": {"name": "Qwen/Qwen3.5-27B", "servedName": "m", **model}, "gpu": {"type": "h200"}, "decode": {}}
+    return {"apiVersion": keys.API_VERSION, "kind": keys.KIND, "metadata": {"name": called}, "spec": spec}
+
+
 def run(command, text, *flags):
     return CliRunner().invoke(command.command, ["-f", "-", *flags], text)
 
@@ -96,6 +101,14 @@ def test_an_adapter_is_a_model_of_each_deployment_that_lists_it():
     assert found == {"qwen": ["qwen-short", "qwen-long"], "sql": ["qwen-short"]}
 
 
+def test_the_table_says_which_variants_take_images():
+    models = {"sees": {}, "text": {"multimodal": False}, "blind": {"name": "Qwen/Qwen3-32B"}}
+    text = yaml.safe_dump_all([*(deployment(name, **model) for name, model in models.items()), manifest(*models)])
+    (routes,) = (each for each in yaml.safe_load_all(run(render, text).stdout) if "table.json" in each.get("data", ()))
+    (model,) = json.loads(routes["data"]["table.json"])["models"]
+    assert [each["name"] for each in model["variants"] if each["images"]] == ["sees"]
+
+
 def test_the_network_policy_lets_only_this_endpoint_and_the_peers_reach_the_api_port():
     peer = {"namespaceSelector": {"matchLabels": {"team": "monitoring"}}}
     made = objects(observed(networkPolicy={"from": [peer]}))
@@ -148,6 +161,24 @@ def test_warnings_name_what_would_not_work_as_meant():
     assert "where no key is needed" in warnings(published, tenants=[tenant("a")])
     assert "spec.router.queue.limit" in warnings(tenants=[tenant("a"), tenant("b", priority="High")])
     assert "there are none" in warnings(service={"type": "LoadBalancer"})
+
+
+def test_plan_warns_of_weights_names_and_keys_that_defeat_the_endpoint():
+    def warnings(*weights, adapter="sql", **spec):
+        tuned = deployment(
+            "b", name="Qwen/Qwen3-32B", servedName="q", adapters=[{"name": adapter, "repository": "o/r"}]
+        )
+        endpoint = manifest("a", "b", **spec)
+        for backend, weight in zip(endpoint["spec"]["deployments"], weights, strict=True):
+            backend["weight"] = weight
+        shown = run(plan_command, yaml.safe_dump_all([deployment("a"), tuned, endpoint]), "-o", "json")
+        assert shown.exit_code == 0, shown.output
+        return " ".join(json.loads(shown.stdout)["endpoints"][0]["warnings"])
+
+    assert warnings(1, 1, tenants=[tenant("a"), tenant("b")]) == warnings(0, 1, adapter="m") == ""
+    assert "every deployment of m, q, sql has weight 0" in warnings(0, 0)
+    assert "m is the model of a and an adapter of b" in warnings(1, 1, adapter="m")
+    assert "a and b read a of Secret keys" in warnings(1, 1, tenants=[tenant("a"), tenant("a") | {"name": "b"}])
 
 
 @pytest.mark.parametrize(
