@@ -228,7 +228,7 @@ class Model(Written):
     """Ends a reply that has collapsed into a loop. Only on vLLM."""
     adapters: Annotated[list[Adapter], Field(max_length=128)] | None = None
     """LoRA adapters. While this list is there, even empty, editing it restarts no worker. Only on vLLM."""
-    adapter_settings: AdapterSettings = AdapterSettings()
+    adapter_settings: AdapterSettings | None = None
     """The workers' room for adapters. Changing it is a rollout."""
 
     rules = (
@@ -241,7 +241,7 @@ class Model(Written):
         ),
         Rule(
             "has(self.adapters) || !has(self.adapterSettings)",
-            lambda m: m.adapters is not None or "adapter_settings" not in m.model_fields_set,
+            lambda m: m.adapters is not None or m.adapter_settings is None,
             "has no effect without adapters; add `adapters: []`, or remove it",
             "adapterSettings",
         ),
@@ -276,9 +276,13 @@ class Model(Written):
         return self.name.startswith(BUCKETS)
 
     @property
+    def adapter_room(self) -> AdapterSettings:
+        return self.adapter_settings or AdapterSettings()
+
+    @property
     def adapter_claims(self) -> list[str]:
         used = (adapter.source.persistent_volume_claim.claim_name for adapter in self.adapters or () if adapter.source)
-        return sorted({*self.adapter_settings.claim_names, *used})
+        return sorted({*self.adapter_room.claim_names, *used})
 
     @property
     def served(self) -> str:

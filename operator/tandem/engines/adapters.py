@@ -13,7 +13,7 @@ _CANNOT = {
 def vllm_settings(worker: Worker) -> list[Setting]:
     if not worker.has_adapters:
         return []
-    settings = worker.spec.model.adapter_settings
+    settings = worker.spec.model.adapter_room
     return [
         Setting("--enable-lora", True, _PATH),
         Setting("--max-lora-rank", settings.max_rank, "spec.model.adapterSettings.maxRank"),

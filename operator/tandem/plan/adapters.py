@@ -142,7 +142,7 @@ def lost(old: Sequence[Mapping[str, HeldAdapter]], new: Sequence[Mapping[str, He
 
 
 def warnings(spec: Spec) -> Iterator[str]:
-    for claim in sorted({*spec.model.adapter_claims} - {*spec.model.adapter_settings.claim_names}):
+    for claim in sorted({*spec.model.adapter_claims} - {*spec.model.adapter_room.claim_names}):
         yield (
             f"spec.model.adapterSettings.claimNames: removing the last adapter on claim {claim} would restart the "
             "workers; list the claim here, which restarts none"

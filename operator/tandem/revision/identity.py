@@ -46,7 +46,7 @@ def worker_fields(spec: Spec) -> Json:
     if spec.model.loop_guard:
         fields["model"]["loopGuard"] = _written(spec.model.loop_guard)
     if spec.model.adapters is not None:  # Only the room for them is in the pods.
-        room = _written(spec.model.adapter_settings, {"max_rank", "slots"})
+        room = _written(spec.model.adapter_room, {"max_rank", "slots"})
         fields["model"].pop("adapterSettings", None)
         fields["model"]["adapters"] = {"claims": spec.model.adapter_claims, **room}
     if spec.kv_cache.offload:
@@ -71,7 +71,7 @@ def inputs(deployment: InferenceDeployment) -> dict[str, str]:
     spec, fields = deployment.spec, worker_fields(deployment.spec)
     model = {key: value for key, value in fields["model"].items() if key in _SHAPES_LAYOUT}
     if spec.model.adapters is not None:
-        model["adapters"] = _written(spec.model.adapter_settings, {"max_rank", "slots"})
+        model["adapters"] = _written(spec.model.adapter_room, {"max_rank", "slots"})
     transfer = {key: value for key, value in fields.get("kvTransfer", {}).items() if key in ("transport", "resources")}
     gpus = {role: fields[role].get("gpu") for role in spec.pools}
     sources: Json = {which: [one.name, one.revision] for which, one in weights.models(spec).items()}

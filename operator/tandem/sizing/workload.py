@@ -71,7 +71,7 @@ def of(spec: Spec, facts: ModelFacts, role: str = DECODE) -> Workload:
         facts = replace(facts, encoder_parameters=0)
     asked = asked_context(spec, role)
     share = flag(spec, role, "--gpu-memory-utilization") if vllm else ""
-    room = spec.model.adapter_settings
+    room = spec.model.adapter_room
     traffic, parallelism = spec.workload, spec.pools[role].parallelism
     return replace(
         _with_draft(spec.speculation_of(role), facts, asked or longest_context(spec, facts) or _ASSUMED_CONTEXT),

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 import pytest
 
 from tandem.api.revision import Layout
+from tandem.api.spec import Spec
 from tandem.manifests import scripts
 from tandem.manifests.scripts import adapter_fetch
 from tandem.revision.freeze import revision_name
@@ -20,6 +21,12 @@ FACTS |= {"architecture": "LlamaForCausalLM", "tower": False}
 
 def name(**model):
     return revision_name(deployment(model=model))
+
+
+@pytest.mark.parametrize("model", [{}, {"adapters": [SQL]}, {"adapters": [], "adapterSettings": {"slots": 2}}])
+def test_a_spec_opens_again_with_its_defaults_written_out_as_the_simulator_gets_it(model):
+    spec = deployment(model=model).spec
+    assert Spec.model_validate_json(spec.model_dump_json(by_alias=True)) == spec
 
 
 def test_only_the_room_for_adapters_names_a_revision_or_reaches_its_pods():
