@@ -44,10 +44,11 @@ def _variant(contents: Contents, namespace: str, name: str, config: Json | None)
 
 
 def planned(contents: Contents, config: Json | None) -> Iterator[Planned]:
+    claimed = routes(contents)
     for manifest in contents.endpoints:
         endpoint, owner = manifest.endpoint, manifest.metadata
         variants = {b.name: _variant(contents, owner.namespace, b.name, config) for b in endpoint.spec.deployments}
-        collisions = routes(contents).warnings(Owner(keys.ENDPOINT_KIND, owner.namespace, owner.name))
+        collisions = claimed.warnings(Owner(keys.ENDPOINT_KIND, owner.namespace, owner.name))
         seen = plan.Observed(endpoint, variants, collisions=collisions)
         wanted = plan.plan(seen)
         with blame(manifest):

@@ -2,11 +2,11 @@
 
 from tandem.api.base import Json
 from tandem.api.keys import DECODE, PREFILL
-from tandem.api.site import IMAGE_USER, Site
+from tandem.api.site import Site
 from tandem.api.spec import Spec
 from tandem.engines.base import Report, Worker
 from tandem.engines.checks import main_container
-from tandem.manifests import common, scripts
+from tandem.manifests import common, scripts, weights
 
 _SHARED, _SHARED_FOLDER = "tandem-compile-cache", "/var/cache/tandem/shared"
 _OWN, _OWN_FOLDER = "tandem-kernels", "/var/cache/tandem/own"
@@ -76,6 +76,5 @@ def _keep_kernels(spec: Spec, claim: str, site: Site, pod: Json, main: Json, rep
     theirs = any(not (name.startswith("tandem-") or source.get("readOnly")) for name, source in claims.items())
     download = spec.model.cache.pod_template.get("spec") or {} if spec.model.cache else {}
     theirs = theirs or "securityContext" in download
-    context = pod.get("securityContext") or {}
-    if "fsGroup" not in context and not (theirs or site.assigned_user_ids):
-        pod["securityContext"] = {"fsGroup": IMAGE_USER, "fsGroupChangePolicy": "OnRootMismatch"} | context
+    if not theirs and (context := weights.writing(pod.get("securityContext") or {}, site)):
+        pod["securityContext"] = context

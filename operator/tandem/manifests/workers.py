@@ -26,7 +26,7 @@ KV_READ_SECONDS = 5
 _IMAGE_SECONDS = 15
 """The same for an encoder, to finish its images. Other workers send it more until SIGTERM, so it has no drain hook."""
 _EXIT_SECONDS = 45
-_LOAD_SECONDS = 2 * 3600
+LOAD_SECONDS = 2 * 3600
 _SHM = "tandem-shm"
 _MIB = 2**20
 _SCHEDULERS = {"Volcano": "volcano", "Coscheduling": "scheduler-plugins-scheduler"}
@@ -229,7 +229,7 @@ def _probes(ranks: Ranks | None) -> Json:
         return {**action, "periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": patience // period}
 
     return {
-        "startupProbe": probe("/live", 2 if ranks else 1, _LOAD_SECONDS, "leader"),
+        "startupProbe": probe("/live", 2 if ranks else 1, LOAD_SECONDS, "leader"),
         "readinessProbe": probe("/health", 5 if ranks else 1, 25 if ranks else 5),
         # A frozen worker drains nothing. Its streams move only when it is killed, which closes their connections.
         "livenessProbe": probe("/live", 5, 40) | {"terminationGracePeriodSeconds": 5},

@@ -2,10 +2,8 @@
 
 from tandem.api.startup import Startup
 from tandem.api.units import epoch, timestamp
+from tandem.manifests.workers import LOAD_SECONDS
 from tandem.plan.replicas import PoolReplicas, Replica
-
-_LONGEST_LOAD = 2 * 3600
-"""The start-up probe allows no more, so a pod that became ready later than this had been ready before."""
 
 
 def _created(replica: Replica) -> float:
@@ -23,7 +21,7 @@ def measure(members: PoolReplicas, known: Startup | None) -> Startup | None:
         ((pod.milestones, pod.name) for pod in replica.pods if pod.milestones), key=lambda pair: pair[0].engine_started
     )
     engine = max(pod.since for pod in replica.pods) - times.engine_started
-    if engine > _LONGEST_LOAD:
+    if engine > LOAD_SECONDS:  # The start-up probe allows no more, so it had been ready before.
         return known
     # The node's clock may differ from the API server's.
     return Startup(

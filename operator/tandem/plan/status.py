@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pydantic import ValidationError
 
 from tandem.api import keys
+from tandem.api.adapters import AdapterStatus
 from tandem.api.base import Json
 from tandem.api.problems import Refusal
 from tandem.api.spec import Spec
@@ -149,11 +150,14 @@ def route_state(served: bool, route: Route | None, field: str) -> ConditionState
 
 
 def _states(
-    snapshot: Snapshot, decisions: Decisions, stamp: str, refusals: Sequence[Refusal]
+    snapshot: Snapshot,
+    decisions: Decisions,
+    stamp: str,
+    refusals: Sequence[Refusal],
+    served: list[AdapterStatus] | None,
 ) -> dict[str, ConditionState]:
     spec = snapshot.spec
     stalled = None if spec.paused else _stalled(snapshot, decisions, refusals)
-    served = adapters.statuses(snapshot)
     pending = _pending(snapshot, decisions, stamp) or (None if decisions.sleep.phase else adapters.loading(served))
     reconciling = ConditionState("False", Reason.IDLE)
     if stalled:
@@ -266,8 +270,8 @@ def _resolved(snapshot: Snapshot, update: str) -> ResolvedStatus:
 
 
 def build_status(snapshot: Snapshot, decisions: Decisions, router_stamp: str, refusals: Sequence[Refusal]) -> Status:
-    generation = snapshot.owner.generation
-    states = _states(snapshot, decisions, router_stamp, refusals)
+    generation, served = snapshot.owner.generation, adapters.statuses(snapshot)
+    states = _states(snapshot, decisions, router_stamp, refusals, served)
     measured = (result.fidelity for result in snapshot.probes.canaries.values() if result.fidelity)
     return Status(
         observed_generation=generation,
@@ -282,7 +286,7 @@ def build_status(snapshot: Snapshot, decisions: Decisions, router_stamp: str, re
         warnings=list(_warnings(snapshot, decisions)),
         rollout=decisions.rollout,
         fidelity=next(measured, snapshot.status.fidelity),
-        adapters=adapters.statuses(snapshot),
+        adapters=served,
         link_test=snapshot.status.link_test if snapshot.spec.paused else decisions.link.record,
         sleep=decisions.sleep.phase,
         group_restarts=dict(decisions.group_restarts),

@@ -230,8 +230,7 @@ def _templates(
         line.check(report)
         images.check(line.worker, line.written, report)
         checks.check_gang(line, report)
-        written = flags.read(line.engine, [*spec.engine.extra_args, *spec.pools[role].extra_args])
-        adapters.check(line.worker, written, report)
+        adapters.check(line.worker, line.written, report)
         try:
             generated = workers.build_pod_template(deployment.metadata, name, line, image, located, nodes)
             templates[role] = workers.customise(line, generated, report)
