@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import keyword
 import os
 import sys
 from difflib import get_close_matches
@@ -16,13 +17,20 @@ from tandem.cli.errors import InputError
 
 COMMANDS = {
     "demo": "Serve a model in a local sandbox, with no GPU or cluster.",
+    "import": "Turn another tool's manifest or command line into a Tandem one.",
     "plan": "Check a manifest against model and GPU; explain the layout.",
     "render": "Print the objects that a manifest becomes.",
     "scripts": "Print the code of the scripts packed in a pod.",
     "simulate": "Replay traffic against a manifest's autoscaling.",
     "tune": "Search for the cheapest manifest that holds its SLO.",
-    "status": "Show one deployment, live.",
+    "diff": "Say what applying a manifest would change and restart.",
+    "status": "Show one deployment, or list them all.",
+    "top": "Watch a deployment's load and latency, and name its bottleneck.",
+    "logs": "Print a deployment's logs, by role and revision.",
+    "bench": "Drive a deployment with load, and compare it with its SLO.",
     "promote": "End a canary's hold, and let its rollout go on.",
+    "history": "List a deployment's revisions, and how each rollout ended.",
+    "rollback": "Return to an earlier revision.",
     "doctor": "Check that a cluster is ready for Tandem.",
     "crds": "Print the CustomResourceDefinitions.",
     "operator": "Run the operator.",
@@ -38,7 +46,8 @@ class _Tandem(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in COMMANDS:
-            command: click.Command = importlib.import_module(f"tandem.cli.{cmd_name}").command
+            module = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
+            command: click.Command = importlib.import_module(f"tandem.cli.{module}").command
             return command
         if ctx.resilient_parsing:
             return None
