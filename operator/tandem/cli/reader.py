@@ -102,6 +102,8 @@ class Contents:
         if not self.deployments:
             kinds = {*map(_kind, self.others), *(_kind(each.body) for each in self.endpoints)}
             found = f"it holds only {', '.join(sorted(kinds)[:8])}" if kinds else "it is empty"
+            if any(re.search("DynamoGraphDeployment|LLMInferenceService", kind) for kind in kinds):
+                found += f"; convert it with `tandem import -f {self.source.replace('<stdin>', '-')}`"
             raise InputError(
                 f"{self.source}: no {keys.KIND} found: {found}. "
                 f"A manifest begins with `apiVersion: {keys.API_VERSION}` and `kind: {keys.KIND}`"

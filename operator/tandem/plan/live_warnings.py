@@ -8,7 +8,7 @@ from tandem.api.keys import CLIQUE_LABEL
 from tandem.api.revision import Placement, Revision
 from tandem.api.site import Node
 from tandem.api.spec import Spec
-from tandem.engines import parsers, transport
+from tandem.engines import parsers, server_flags, transport
 from tandem.engines.base import BLIND
 from tandem.manifests import queueing, router
 from tandem.plan import expected
@@ -35,6 +35,7 @@ def spec_warnings(spec: Spec, revision: Revision, nodes: Sequence[Node] | None) 
     yield from router.warnings(spec.router)
     yield from queueing.warnings(spec, revision)
     yield from parsers.router_warnings(spec)
+    yield from server_flags.warnings(spec)
 
 
 def _still_true(spec: Spec, revision: Revision) -> Iterator[str]:
