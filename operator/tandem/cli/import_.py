@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 from typing import Any
 
 import click
@@ -12,7 +13,7 @@ from tandem.api.problems import Problem, Refusal
 from tandem.api.resource import MAX_NAME, InferenceDeployment, Metadata
 from tandem.api.spec import Spec
 from tandem.cli import plan
-from tandem.cli.documents import Unreadable, parse
+from tandem.cli.documents import Document, Unreadable, parse
 from tandem.cli.errors import InputError
 from tandem.cli.explain import dotted, explain
 from tandem.cli.output import as_yaml
@@ -20,7 +21,7 @@ from tandem.cli.reader import _objects, _source, read_text
 from tandem.cli.terminal import plain
 from tandem.migrate import convert, pasted, placeholders
 from tandem.migrate.convert import Result
-from tandem.migrate.ledger import Entry, Unimportable
+from tandem.migrate.ledger import Entry, Ledger, Unimportable
 from tandem.migrate.source import Source
 
 _WIDEST_VALUE = 160
@@ -46,7 +47,8 @@ def _name(_: click.Context, __: click.Parameter, name: str | None) -> str | None
 def command(filename: str, name: str | None, given: dict[str, str], output: str) -> None:
     """Turn a DynamoGraphDeployment, an LLMInferenceService, or a workload or command line that runs vLLM or SGLang
     into an InferenceDeployment. What is not carried over is listed on stderr. Nothing in FILE is run."""
-    source = Source(_load, given)
+    ledger = Ledger()
+    source = Source(partial(_load, ledger), given, ledger)
     for key, value in given.items():
         source.credentials.collect(value, key)
     try:
@@ -73,22 +75,31 @@ def _convert(source: Source, text: str, name: str | None) -> Result:
         ledger.drop("it is outside the manifest or command", ledger.open(f"line {number}", line))
     if not found.is_manifest:
         return convert.from_script(source, found.text, _problems, name)
-    documents = parse(found.text)
-    for document in documents:
-        for path, flaw in document.flaws:
-            raise Unreadable(f"{dotted(path)}: {flaw}", document.line(path))
+    documents = _documents(ledger, found.text, "")
     bodies = [body for document in documents for _, body in _objects(document.value, ())]
     return convert.from_resources(source, bodies, _problems, name)
 
 
-def _load(text: str) -> Any:
+def _documents(ledger: Ledger, text: str, where: str) -> list[Document]:
+    """Of a key that is given twice the last counts, as for the tools that people bring these files from."""
+    documents = [each for each in parse(text) if each.value is not None]
+    for document in documents:
+        for path, flaw in document.flaws:
+            if "twice" not in flaw or path == ("kind",):
+                raise Unreadable(f"{dotted(path)}: {flaw}", document.line(path))
+            ledger.drop(
+                "only the last value of a key counts", ledger.open(where + dotted(path), flaw.partition(";")[0])
+            )
+    return documents
+
+
+def _load(ledger: Ledger, text: str, where: str) -> Any:
     try:
-        documents = [each for each in parse(text) if each.value is not None]
+        documents = _documents(ledger, text, f"{where}: ")
     except Unreadable as error:
         raise ValueError(str(error)) from None
-    flaws = [f"{dotted(path)} {flaw}" for each in documents for path, flaw in each.flaws]
-    if flaws or len(documents) > 1:
-        raise ValueError(flaws[0] if flaws else "it holds several documents")
+    if len(documents) > 1:
+        raise ValueError("it holds several documents")
     return documents[0].value if documents else None
 
 
@@ -123,7 +134,9 @@ def _report(result: Result) -> list[str]:
 
 
 def _shown(entry: Entry) -> str:
-    if (entry.value is True and " -" in entry.source) or (isinstance(entry.value, dict) and "kind" in entry.value):
+    if (entry.value is True and re.search(r" -[\w-]+$", entry.source)) or (
+        isinstance(entry.value, dict) and "kind" in entry.value
+    ):
         return entry.source
     text = " ".join(entry.value.split()) if isinstance(entry.value, str) else json.dumps(entry.value)
     return f"{entry.source}: {text[:_WIDEST_VALUE]}{' ...' * (len(text) > _WIDEST_VALUE)}"

@@ -35,10 +35,11 @@ def apply(worker: Worker, pod: Json, report: Report) -> None:
 def leave_dead_nodes(pod: Json) -> None:
     """Kubernetes would wait five minutes. It still does the evicting, and holds back when most nodes look dead."""
     own = pod.get("tolerations") or []
+    valid = [each for each in own if isinstance(each, dict)]  # The API server refuses the others.
     added = [
         {"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds}
         for key, seconds in _NODE_PATIENCE.items()
-        if not any(each.get("key", "") in ("", key) and each.get("effect", "") in ("", "NoExecute") for each in own)
+        if not any(each.get("key", "") in ("", key) and each.get("effect", "") in ("", "NoExecute") for each in valid)
     ]
     pod["tolerations"] = own + added
 

@@ -4,7 +4,7 @@ import posixpath
 import re
 
 from tandem.migrate import placeholders, shell
-from tandem.migrate.launches import Reader
+from tandem.migrate.launches import SHELLS, Reader
 from tandem.migrate.ledger import Node
 from tandem.migrate.shell import Variable, Variables
 from tandem.migrate.source import Server, Source
@@ -16,18 +16,17 @@ def servers(source: Source, pod: Node, main: Node, *, default: list[str] | None 
     command, arguments = main["command"], main["args"]
     where = next((each.source for node in (arguments, command, main) for each in node.written()), "")
     reader = Reader(source, where, dict(variables), _files(source, pod, main))
-    written = _words(command) or default or []
-    given = _words(arguments)
+    written, given = _words(command), _words(arguments)
+    # Dynamo's operator hands arguments that are no flags to a shell.
+    if default and not written and (default[0] != "python3" or not given or given[0].startswith("-")):
+        written = default
+    first = [*written, *given, ""]
     # A script is for the shell to fill in, after the kubelet has.
-    scripted = any(re.fullmatch(r"-[a-z]*c[a-z]*", word) for word in [*written, *given][:4]) or (
-        re.match(r"[^-\s]\S*\s+\S", [*written, *given, ""][0].strip()) is not None
+    scripted = re.match(r"[^-$<\s]\S*\s+\S", first[0].strip()) or any(
+        posixpath.basename(w) in SHELLS for w in first[:4]
     )
     fill = _as_kubelet if scripted else shell.expand_argument
     written, given = ([fill(word, variables) for word in words] for words in (written, given))
-    if default and not command and given[:1] and given[0].startswith("-"):
-        written = default
-    elif default and not command and given and default[0] == "python3":
-        written = []
     reader.container(written, given, main["image"].text)
     if all(each.scalar is not None for node in (command, arguments) for each in node.children or filter(None, [node])):
         source.ledger.unpack(command, arguments)

@@ -6,7 +6,6 @@ from typing import Any
 
 from tandem.api import keys
 from tandem.api.base import Json
-from tandem.api.problems import Problem
 from tandem.api.resource import MAX_NAME
 from tandem.migrate import (
     dynamo,
@@ -33,6 +32,7 @@ from tandem.migrate.shell import Variable
 from tandem.migrate.source import Server, Service, Source
 
 _MAX_SERVERS = 64
+_MAX_RESOURCES = 500
 _OTHER_KINDS = {
     "Service": "Tandem makes a Service of its own, which spec.router.service shapes; keep this one until the cut-over",
     **dict.fromkeys(("Ingress", "HTTPRoute", "Route"), "point it at Tandem's Service when you cut over"),
@@ -68,6 +68,8 @@ def from_script(source: Source, text: str, check: Check, name: str | None) -> Re
 
 
 def from_resources(source: Source, bodies: list[Any], check: Check, name: str | None) -> Result:
+    if len(bodies) > _MAX_RESOURCES:
+        raise Unimportable(f"has more than {_MAX_RESOURCES} resources, which is the limit; split the file")
     for index, body in enumerate(bodies):
         _enter(source, index, _filled(body, source))
     services, servers = [], []
@@ -128,7 +130,7 @@ def _convert(source: Source, services: list[Service], loose: list[Server], check
         taken = [each["metadata"]["name"] for each in result.manifests]
         metadata = _metadata(source, service, members, name, spec, taken)
         result.manifests.append({"apiVersion": keys.API_VERSION, "kind": keys.KIND, "metadata": metadata, "spec": spec})
-        result.problems += (str(Problem(each.path, each.message)) for each in problems)
+        result.problems += map(str, problems)
     return _close(source, result)
 
 
@@ -137,15 +139,13 @@ def _pools(source: Source, servers: list[Server]) -> tuple[list[Pool], list[Pool
     pools = [Pool(source, server, Options(source, server.launch), "router") for server in servers]
     for pool in pools:
         for flag, node in pool.server.implied.items():
-            if not (written := pool.options.get(flag)) or (written.count and node.count == written.count):
+            written = pool.options.get(flag)
+            if not written or placeholders.find(written.text):
                 pool.options.add(Option(flag, [node.text], node))
-            elif written.count or flag != "--enable-expert-parallel":
-                if placeholders.find(written.text):
-                    pool.options.add(Option(flag, [node.text], node))
-                else:
-                    source.ledger.drop(f"{flag} on the command line replaces it", node)
+            elif node.text == (written.values or ["true"])[0]:
+                source.ledger.carry(f"repeated by {flag}", node)
             else:
-                written.origin = Node.of([written.origin, node])
+                source.ledger.drop(f"{flag} on the command line replaces it", node)
     workers = [pool for pool in pools if pool.engine != "router"]
     roles.assign(workers)
     return workers, [pool for pool in pools if pool.engine == "router"]
@@ -153,12 +153,17 @@ def _pools(source: Source, servers: list[Server]) -> tuple[list[Pool], list[Pool
 
 def _translate(workers: list[Pool], routers: list[Pool]) -> list[Put]:
     """Where two settings want one field, the first has it: decode's, and a leader's."""
-    ledger, engine = workers[0].ledger, workers[0].engine
-    for pool in [each for each in workers if each.engine != engine]:
-        ledger.drop(f"all pools run one engine, here {engine}", *(each.origin for each in pool.options.left.values()))
-        workers.remove(pool)
     roles.complete(workers)
     workers = sorted(workers, key=lambda pool: (-POOLS.index(pool.role), pool.server.follower))
+    engine = workers[0].engine
+    for pool in workers[1:]:
+        first = next(each for each in workers if each.role == pool.role)
+        if pool.engine != engine or not (pool.server.follower or roles.model_of(pool) == roles.model_of(first)):
+            left = (each.origin for each in pool.options.left.values())
+            why = "a deployment runs one model on one engine; import this worker from a file of its own"
+            pool.ledger.drop_rest(why, *left, pool.server.pod, pool.server.replicas)
+            workers.remove(pool)
+    roles.complete(workers)
     puts = [Put((role,), {}) for role in dict.fromkeys(pool.role for pool in workers)]
     puts += [Put(("engine", "name"), engine)] * (engine != "vllm")
     leaders: dict[str, Pool] = {}
@@ -188,7 +193,7 @@ def _defer(pool: Pool, leader: Pool) -> None:
     shared = {put.key for put in leader.puts}
     for put in [each for each in pool.puts if each.key not in shared]:
         pool.puts.remove(put)
-        pool.ledger.drop(f"all pods of the {pool.role} pool are alike, and its first server lacks this", *put.origins)
+        put.report(pool.ledger, f"all pods of the {pool.role} pool are alike, and its first server lacks this")
 
 
 def _replicas(pools: list[Pool]) -> list[Put]:

@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from tandem.migrate.ledger import Unimportable
 from tandem.migrate.placeholders import OPEN
 
 HIDDEN = "<hidden>"
@@ -12,17 +13,22 @@ _ALWAYS = re.compile(
     r"passw(or)?d|passphrase|secret|api ?keys?\b|(access|private|account) ?key|(hf|hub|auth|access|api) ?token\b"
     r"|authorization|connection string"
 )
-_OFTEN = re.compile(r"\b(token|keys?|auth|credentials?|creds|pass|pwd|pat|dsn|cookie|signature|sig|bearer)\b|token$")
-_POINTERS = re.compile(
-    r"\b(file|path|dir|name|ref|secrets|(topology|config|label) key|from secret|pull secret|account token)$"
+_OFTEN = re.compile(
+    r"\b(token|keys?|auth|credentials?|creds|pwd|pat|dsn|cookie|signature|sig|bearer)\b|(token|\bpass)$"
 )
+_POINTERS = re.compile(
+    r"\b(file|path|dir|name|ref|map|secrets|(topology|config|label) key|from secret|pull secret|account token)$"
+)
+_REFERENCE = re.compile(rf"\$[({{].*|\$[A-Z_][A-Z0-9_]*|<[^<>]*>|[{OPEN}`].*|[|>][-+]?|\{{\{{.*|Bearer", re.DOTALL)
+"""What stands for a value, and is none."""
 _HARMLESS = re.compile(r"(?i)true|false|yes|no|on|off|none|null|[-0-9.]{1,7}|/.*")
-_VALUE = r"""(?:\\?"([^"\n]{1,4096}?)\\?"|'([^'\n]{1,4096})'|([^\s"'\\;&|,]{1,4096}))"""
-_NAME = r"(?<![\w-])(-{0,2}[A-Za-z][\w-]{0,80})"
-# Lookaheads, so that one assignment does not hide another inside its value.
-_ASSIGNED = re.compile(rf"""{_NAME}(?=\\?["']?(?:=|:[-=]|: ?(?=\\?["'])|: +){_VALUE})""")
-_FLAGGED = re.compile(rf"""(?<![\w-])(--[\w-]{{1,80}})(?=(?:[ \t]|\\\n){{1,200}}(?!-){_VALUE})""")
-_PAIRED = re.compile(rf"""name"?: *"?([\w-]{{1,80}})"?,?\s{{0,80}}"?value"?: *{_VALUE}""")
+_VALUE = re.compile(r"""\\?"([^"\n]{1,4096}?)\\?"|'([^'\n]{1,4096})'|([^\s"'\\;&|,]{1,4096})""")
+_BEFORE_A_VALUE = (
+    re.compile(r"""(?<![\w-])(-{0,2}[A-Za-z][\w-]{0,80})\\?["']?(?:=|:[-=]|: ?(?=\\?["'])|: +)"""),
+    re.compile(r"(?<![\w-])(--[\w-]{1,80})(?:[ \t]|\\\n){1,200}+(?!-)"),
+    re.compile(r"""name"?: *"?([\w-]{1,80})"?,?\s{0,80}"?value"?: *"""),
+)
+_MOST = 1000
 _SHAPES = re.compile(
     r"(?<![\w-])((?:hf_[A-Za-z0-9]{16}|sk-[\w-]{12}|nvapi-[\w-]{8}|gh[pousr]_\w{16}|github_pat_|glpat-|xox[abp]-"
     r"|A[KS]IA[A-Z0-9]{12}|eyJ[\w-]{10,}\.eyJ)[\w.-]*)"
@@ -50,9 +56,11 @@ class Credentials:
 
     def add(self, value: str) -> None:
         value = value.strip()
-        if value and not re.match(rf"\$[({{A-Za-z_]|<.*>$|[{OPEN}|>`]|\{{\{{|Bearer$", value):
-            self._values.add(value)
+        if value and not _REFERENCE.fullmatch(value):
+            self._values |= {value, value.replace("$", "$$")}  # As a pod's variable has it.
             self._pattern = None
+        if len(self._values) > _MOST:
+            raise Unimportable(f"holds more than {_MOST:,} secrets, which is the limit; leave the Secrets out")
 
     def collect(self, value: Any, name: str = "") -> None:
         if isinstance(value, dict):
@@ -63,7 +71,7 @@ class Credentials:
         elif isinstance(value, list):
             flag = name
             for item in value:
-                dashed = isinstance(item, str) and item.startswith("--")
+                dashed = isinstance(item, str) and item.startswith("-")
                 self.collect(item, "" if dashed else flag)
                 flag = item if dashed and "=" not in item and " " not in item else name if dashed else flag
         elif value is not None:
@@ -82,26 +90,25 @@ class Credentials:
                     self.add(form)
 
     def _search(self, text: str) -> None:
-        for pattern in (_ASSIGNED, _FLAGGED, _PAIRED):
-            for name, *forms in pattern.findall(text):
-                value = "".join(forms)
-                if is_secret(name, value):
+        for named in (each for pattern in _BEFORE_A_VALUE for each in pattern.finditer(text)):
+            if is_secret(named[1], "any") and (found := _VALUE.match(text, named.end())):
+                value = "".join(found.groups(""))
+                if is_secret(named[1], value):
                     self.add(value.removesuffix("}"))
         for forms in _SHAPES.findall(text):
             self.add("".join(forms))
-            if "$" not in forms[1]:
-                self.add(forms[1].partition(":")[2])
+            self.add(forms[1].partition(":")[2])
 
     def hide(self, value: Any, name: str = "") -> Any:
         if isinstance(value, dict):
             named = {"value": value["name"]} if isinstance(value.get("name"), str) else {}
-            return {self.hide(key): self.hide(item, named.get(key, key)) for key, item in value.items()}
+            return {self.hide(key): self.hide(item, str(named.get(key, key))) for key, item in value.items()}
         if isinstance(value, list):
             return [self.hide(item) for item in value]
+        if value is not None and is_secret(name, str(value)) and not _REFERENCE.fullmatch(str(value)):
+            return HIDDEN
         if value is None or not self._values:
             return value
-        if str(value) in self._values and is_secret(name, str(value)):
-            return HIDDEN
         self._pattern = self._pattern or re.compile("|".join(map(_matcher, sorted(self._values, key=len)[::-1])))
         hidden = self._pattern.sub(HIDDEN, str(value))
         return value if hidden == str(value) else hidden

@@ -53,9 +53,9 @@ def entrypoint(image: str, arguments: list[str]) -> list[str]:
     """Empty if neither the image's name nor the arguments tell."""
     flags = {word.partition("=")[0].partition(" ")[0].replace("_", "-") for word in arguments}
     serve = ["serve"] * (arguments[:1] != ["serve"])
-    if not arguments or not (arguments[0].startswith("-") or not serve or re.search(r"^\W|\w/\w", arguments[0])):
+    if not arguments or arguments[0].endswith((".sh", ".py")) or re.match(r"(/usr)?/bin/", arguments[0]):
         return []
-    if arguments[0].endswith((".sh", ".py")) or re.match(r"(/usr)?/bin/", arguments[0]):
+    if serve and "vllm-openai" not in image and not re.search(r"^\W|\w/\w", arguments[0]):
         return []
     if "sglang" in image.lower() or ("--model-path" in flags and "vllm" not in image.lower()):
         return ["sglang", *serve]

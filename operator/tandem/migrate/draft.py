@@ -11,7 +11,7 @@ from tandem.api.keys import CONTAINER, DECODE, ENCODE, PREFILL
 from tandem.api.problems import Problem
 from tandem.migrate import placeholders
 from tandem.migrate.credentials import Credentials
-from tandem.migrate.ledger import Ledger, Node
+from tandem.migrate.ledger import Ledger, Node, Unimportable
 
 Path = tuple[str, ...]
 Check = Callable[[Json], list[Problem]]
@@ -22,10 +22,11 @@ MAIN: Path = (*POD, "containers", CONTAINER)
 NAME: Path = ("model", "name")
 SECRET = "it holds a secret, which import never copies; keep that in a Secret, and refer to it"
 _ORDER = """model engine gpu workers encode prefill decode router kvCache kvTransfer scheduling name revision servedName
-    image replicas autoscaling parallelism tensor pipeline data expert maxBatchTokens extraArgs podTemplate metadata
+    image serviceAccountName replicas autoscaling minReplicas parallelism tensor pipeline data expert maxBatchTokens extraArgs podTemplate metadata
     spec containers""".split()  # noqa: SIM905
 _FOR_ALL: dict[str, Path] = {"extraArgs": ("engine",), "podTemplate": ("workers",), "gpu": ()}
 _MOST_TRIALS = 60
+_MOST_SETTINGS = 3000
 
 
 @dataclass(eq=False)
@@ -48,6 +49,11 @@ class Put:
     def key(self) -> tuple[str, Path, str]:
         return self.role, self.path, self.item
 
+    def report(self, ledger: Ledger, why: str) -> None:
+        """One that a default or several parts of the source led to is reported under its own name."""
+        written = [each for origin in self.origins for each in origin.written()]
+        ledger.drop(why, *(written or [ledger.open(f"the source's {_dotted(_place(self))}", self.value)]))
+
 
 @dataclass
 class Draft:
@@ -65,6 +71,8 @@ class Draft:
 
     def settle(self, check: Check) -> tuple[Json, list[Problem]]:
         """The spec, and the problems that no dropping could cure."""
+        if len(self.puts) > _MOST_SETTINGS:
+            raise Unimportable(f"has more than {_MOST_SETTINGS:,} settings for one deployment, which is the limit")
         self._agree()
         while True:
             self._screen()
@@ -91,9 +99,7 @@ class Draft:
         if reword and put.otherwise:
             self.puts += put.otherwise
             return
-        self.ledger.drop(why, *put.origins)
-        if put.path[-1] in ("pool", "tensor", "pipeline", "data", "expert") and not put.origins:
-            self.ledger.warnings.append(f"the source's default ({put.path[-1]}: {put.value}) was left out: {why}")
+        put.report(self.ledger, why)
         for other in self.puts:
             if put in other.needs or (put.path == (other.role,) and not put.role):
                 self._remove(other, why)
@@ -121,7 +127,7 @@ class Draft:
                 if scripted
                 else put.value
             )
-            if self.credentials.found_in(put.value) and put.path != NAME:
+            if self.credentials.found_in(put.value) and _optional(put):
                 self._remove(put, SECRET)
             elif found := placeholders.find(checked):
                 self._remove(put, placeholders.remedy(found))
@@ -171,11 +177,17 @@ class Draft:
             return name not in problem.message, not _within(each[0], problem.path)
 
         optional = [each for each in places if _optional(each[1][0])]
-        for _, puts in sorted(optional, key=distance)[:_MOST_TRIALS]:
-            rest = [put for put in self.live if put not in puts and not any(each in puts for each in put.needs)]
-            remaining = check(self._assemble(rest)[0])
-            if not any(other.path == problem.path and other.message == problem.message for other in remaining):
-                return puts
+        before = {problem, *check(self._assemble(self.live)[0])}
+        suspects = []
+        for each in sorted(optional, key=distance)[:_MOST_TRIALS]:
+            rest = [put for put in self.live if put not in each[1] and not any(one in each[1] for one in put.needs)]
+            remaining = set(check(self._assemble(rest)[0]))
+            if problem not in remaining and remaining <= before:
+                return each[1]
+            # A new problem may have come to light, or may only hide this one.
+            suspects += [each[1]] * (problem not in remaining and not all(distance(each)))
+        if suspects:
+            return suspects[0]
         inside = [put for place, puts in optional if _within(place, problem.path) for put in puts]
         return inside or [put for put in self.live if put.path == (ENCODE,) and _within(problem.path, f"spec.{ENCODE}")]
 

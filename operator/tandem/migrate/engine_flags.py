@@ -5,7 +5,7 @@ import re
 from tandem.api.site import DYNAMO_VERSION
 from tandem.engines import parsers, server_flags
 from tandem.engines.base import words
-from tandem.migrate import options, weights
+from tandem.migrate import options, placeholders, weights
 from tandem.migrate.draft import SECRET
 from tandem.migrate.options import Option
 from tandem.migrate.pool import Pool
@@ -150,6 +150,8 @@ def pass_on(pool: Pool) -> None:
             why = _ELSEWHERE[root]
         elif known and root not in (*known, "--trtllm") and not pool.own_image:
             why = f"the {engine} worker of Dynamo {DYNAMO_VERSION} has no such flag, and would exit on it"
+        elif (allowed := options.choices(engine, option.name)) and _unlisted(option, allowed) and not pool.own_image:
+            why = f"the {engine} worker of Dynamo {DYNAMO_VERSION} takes only {', '.join(allowed)}"
         else:
             if f"--no-{root[2:]}" in known and option.text.lower() in ("true", "false"):
                 option = Option(root if option.on else f"--no-{root[2:]}", [], option.origin)  # noqa: PLW2901
@@ -157,3 +159,8 @@ def pass_on(pool: Pool) -> None:
             continue
         pool.ledger.drop(why, option.origin)
     left.left.clear()
+
+
+def _unlisted(option: Option, allowed: list[str]) -> bool:
+    names = {_squeezed(each) for each in allowed}
+    return any(_squeezed(value) not in names and not placeholders.find(value) for value in option.values)

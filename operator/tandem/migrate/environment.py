@@ -81,10 +81,10 @@ def translate(pool: Pool) -> None:
             ledger.drop("Tandem downloads the weights; spec.model.cache keeps them on a volume", origin)
         elif name in _OF_THE_IMAGE and not (pool.own_image or weights.mount_of(pool, value)):
             ledger.drop("it describes the source's image", origin)
-        elif (variable.used and not (_READ_BY_LIBRARIES.fullmatch(name) or placeholders.find(value))) or (
-            name == "VLLM_ADDITIONAL_ARGS" and variable.used
-        ):
-            ledger.carry("filled in where the command uses it", origin)
+        elif variable.used and name == "VLLM_ADDITIONAL_ARGS":
+            ledger.carry("its flags were read", origin)
+        elif variable.used and not (_READ_BY_LIBRARIES.fullmatch(name) or placeholders.find(value)):
+            ledger.drop("its value is filled in where the command used it, so the variable is not set", origin)
         elif reference:
             pool.own((*MAIN, "env"), {"name": name, "valueFrom": reference.value}, origin, item=name)
         else:

@@ -13,6 +13,8 @@ _COMMAND = ["bash", "-c", 'eval "vllm serve /mnt/models ${VLLM_ADDITIONAL_ARGS:-
 """What is left of KServe's presets without their ports, certificates and ranks."""
 _SIZES = {"tensor": "--tensor-parallel-size", "pipeline": "--pipeline-parallel-size", "data": "--data-parallel-size"}
 _DEVICE_CLASS = "serving.kserve.io/exp-dra-device-class"
+_NETWORKS = "k8s.v1.cni.cncf.io/networks"
+"""KServe copies it to the pods."""
 
 
 def read(source: Source, resource: Node) -> Service:
@@ -25,13 +27,15 @@ def read(source: Source, resource: Node) -> Service:
     for role, workload in ((DECODE, spec), (PREFILL, spec["prefill"])):
         if workload:
             service.servers += _workload(source, role, workload, served)
+    annotations = resource["metadata"]["annotations"]
     for server in service.servers:
-        server.model = model["uri"].text
-        if device_class := resource["metadata"]["annotations"][_DEVICE_CLASS]:
+        server.model = model["uri"]
+        server.implied["--served-model-name"] = model["name"] or Node.of(served)
+        if device_class := annotations[_DEVICE_CLASS]:
             server.puts.append(Put(("gpu", "deviceClassName"), device_class.text, [device_class], server.role))
-    if any("/mnt/models" in str(server.launch.words) for server in service.servers):
-        ledger.carry("spec.model", model["uri"])
-    ledger.carry("the served name", model["name"])
+        if networks := annotations[_NETWORKS]:
+            path = ("podTemplate", "metadata", "annotations", _NETWORKS)
+            server.puts.append(Put(path, networks.text, [networks], server.role))
     service.puts += _adapters(source, model["lora"])
     router = spec["router"]
     ledger.drop("Tandem's routers choose the workers, by cached prefixes and load", router["scheduler"])
@@ -67,13 +71,12 @@ def _workload(source: Source, role: str, workload: Node, served: str) -> list[Se
         for server in containers.servers(source, pod, main, default=_COMMAND):
             server.role, server.follower = role, key == "worker"
             server.launch.where = server.launch.where or f"{KIND} {role}"
-            if not main["command"]:
-                server.implied["--served-model-name"] = Node.of(served)
             server.implied |= {flag: sizes[name] for name, flag in _SIZES.items() if sizes[name]}
             server.implied |= {"--enable-expert-parallel": sizes["expert"]} if sizes["expert"] else {}
             if (data := sizes["data"].count) and workload["worker"]:
                 server.nodes = Node.of(max(1, data // (sizes["dataLocal"].count or 1)))
-                source.ledger.carry("the number of GPUs in each pod", sizes["dataLocal"])
+                if sizes["dataLocal"].count and data % (sizes["dataLocal"].count or 1) == 0:
+                    source.ledger.carry("the number of GPUs in each pod", sizes["dataLocal"])
             elif workload["worker"]:
                 server.nodes = Node.of(sizes["pipeline"].count)
             server.replicas, server.scaler = workload["replicas"], workload["scaling"]

@@ -1,11 +1,13 @@
 """The engines' KV connectors: NIXL between the pools, and offloading to host memory."""
 
+from tandem.api.keys import PREFILL
 from tandem.migrate.ledger import Node, whole
 from tandem.migrate.options import Option
 from tandem.migrate.pool import Pool
 
 TRANSFER = "--kv-transfer-config"
 _EXTRA = f"{TRANSFER}.kv_connector_extra_config"
+_ROLES = ("kv_both", "kv_producer", "kv_consumer")
 _NIXL_ONLY = "Tandem moves KV with NIXL, and offloads it with spec.kvCache.offload"
 
 
@@ -25,7 +27,7 @@ def translate(pool: Pool) -> None:
         taken = filter(None, (left.take(size.name), left.take("--kv-offloading-backend")))
         _offload(pool, (size.count << 30) * _ranks(pool), *(each.origin for each in taken))
     size, switch = left.get("--hicache-size"), left.get("--enable-hierarchical-cache")
-    if size and size.count and switch and pool.role != "decode" * pool.disaggregated:
+    if size and size.count and switch and (pool.role == PREFILL or not pool.disaggregated):
         taken_flags = [left.left.pop(each.name) for each in (switch, size)]
         pool.agreed("kvCache.offload", {"cpuMemory": f"{size.count * pool.gpus}G"}, *taken_flags)
     if (size := left.get("--trtllm.kv_cache_config.host_cache_size")) and size.count:
@@ -48,7 +50,7 @@ def _quantity(size: int) -> str:
 def _connector(pool: Pool) -> None:
     left, ledger = pool.options, pool.ledger
     name = left.text(f"{TRANSFER}.kv_connector")
-    named = [f"{TRANSFER}.kv_connector", f"{TRANSFER}.kv_role"]
+    named = [f"{TRANSFER}.kv_connector"] + [f"{TRANSFER}.kv_role"] * (left.text(f"{TRANSFER}.kv_role") in _ROLES)
 
     def origins(*names: str) -> list[Node]:
         return [option.origin for option in map(left.take, names) if option]

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 from tandem.migrate import credentials, docker, placeholders, shell
 from tandem.migrate.ledger import Node, Unimportable
@@ -20,9 +21,9 @@ _MODULES = {
 _WRAPPERS = re.compile(
     r"exec|env|sudo|nohup|time|timeout|nice|setsid|stdbuf|command|uvx?|poetry|pipx|pixi|conda|mamba|micromamba|numactl"
     r"|taskset|mpirun|srun|torchrun|nsys|tini|dumb-init|gosu|trtllm-llmapi-launch|python[0-9.]*|vllm|sglang"
-    r"|apptainer|singularity|opentelemetry-instrument|.*entrypoint.*"
+    r"|apptainer|singularity|opentelemetry-instrument|.*entrypoint.*|.*\.sh"
 )
-_SHELLS = ("sh", "bash", "dash", "zsh", "ash")
+SHELLS = ("sh", "bash", "dash", "zsh", "ash")
 _DECLARATIONS = ("export", "local", "readonly", "declare")
 _KEYWORDS = ("if", "then", "elif", "else", "fi", "do", "done", "while", "until", "esac", "{", "}", "!")
 _NOT_RUN = "Tandem runs no script around the engine; put set-up in an image, or in an init container of a podTemplate"
@@ -147,7 +148,7 @@ class Reader:
         names = [posixpath.basename(word) for word in words]
         if not words or not (
             _WRAPPERS.fullmatch(names[0])
-            or names[0] in (*_SHELLS, *docker.PROGRAMS, "eval")
+            or names[0] in (*SHELLS, *docker.PROGRAMS, "eval")
             or placeholders.MARKED.fullmatch(words[0])
         ):
             return False
@@ -156,8 +157,10 @@ class Reader:
             if name in docker.PROGRAMS and rest[:1] == ["run"]:
                 self._prefix(words[:index])
                 self._docker(rest[1:])
-            elif name == "eval" or (name in _SHELLS and self._script_of(rest)):
+            elif name == "eval" or (name in SHELLS and self._script_of(rest)):
                 self._prefix(words[:index])
+                options = list(takewhile(re.compile(r"[-+](?![a-z]*c).*|pipefail").fullmatch, rest))
+                self._prefix(options)
                 self._shell(rest, evaluated=name == "eval")
             elif program := _program(name, rest):
                 self._prefix(words[:index])
@@ -172,7 +175,7 @@ class Reader:
     def container(self, command: list[str], arguments: list[str], image: str) -> None:
         """As a container runtime puts them together."""
         words = [*command, *arguments]
-        if words and (re.search(r"\s", words[0].strip()) and not words[0].startswith("-")):
+        if words and (re.search(r"\s", placeholders.MARKED.sub("", words[0]).strip()) and not words[0].startswith("-")):
             self._shell(["-c", *words])
         elif words and file_at(self.files, words[0]):
             self._shell(words)
@@ -207,19 +210,20 @@ class Reader:
         if script.source:
             inner.where, inner.depth = script.source, 0
             inner.files = {path: file for path, file in self.files.items() if file is not script}
-        if re.search(r"\$\{?[0-9@*]", text) and not evaluated:
-            inner.variables |= {str(index): Variable([word], Node()) for index, word in enumerate(given)}
-            inner.variables["@"] = Variable(given[1:], Node())
-            given = given[:1] if re.search(r"\$\{?[@*]", text) else given
-            given = [word for word in given if word.startswith("-") and word != "--"]
-        elif given and not script.source:
+        named = given[:1] and (bool(script.source) or not given[0].startswith("-") or given[0] == "--")
+        takes_arguments = re.search(r"\$\{?[0-9@*]", text) is not None
+        if given and not (takes_arguments or script.source):
             # A shell would ignore them, but whoever wrote them meant them for the command.
-            text, given = " ".join([text.rstrip(), *(f"'{word}'" if "{" in word else word for word in given)]), []
-        else:
-            given = given[1:]
-        if given:
-            self.source.ledger.drop("an argument of the script", self.source.ledger.open(self.where, " ".join(given)))
+            text, given = " ".join([text.rstrip(), *(f"'{word}'" if '"' in word else word for word in given)]), []
+        given = given[1:] if named else given
+        each = {str(index): Variable([word], Node()) for index, word in enumerate(given, 1)}
+        every = Variable(given, Node())
+        if not evaluated:
+            inner.variables |= each | {"@": every}
         inner.script(text)
+        if unused := [one.values[0] for one in each.values() if not (one.used or every.used)]:
+            ledger = self.source.ledger
+            ledger.drop("the server's command does not use it", ledger.open(self.where, " ".join(unused)))
 
     def _docker(self, words: list[str]) -> None:
         run = docker.read(words, self.source.ledger, self.where)

@@ -66,8 +66,13 @@ def translate(pool: Pool, model: str) -> None:
             tensor.count, data.count = 1, tensor.count
             data.origins += tensor.origins
     held = tensor.count * pipeline.count * data.count
-    pool.nodes, pool.data = nodes.count, data.count
-    pool.gpus = max(1, held * pool.copies // nodes.count)
+    if held * pool.copies % nodes.count:
+        why = f"the engine's flags use {held * pool.copies} GPUs, which {nodes.count} equal pods cannot hold"
+        pool.ledger.drop(why, *(nodes.origins or [pool.ledger.open("the number of nodes", nodes.count)]))
+        nodes.count, nodes.origins = 1, []
+    used = held * pool.copies // nodes.count
+    pool.gpus = min(held, used)
+    pool.nodes, pool.data = held // pool.gpus, data.count
     sizes = {"tensor": tensor, "pipeline": pipeline, "data": data, "expert": expert}
     for name, size in sizes.items():
         implied = name == "pipeline" or pool.engine == "mocker" or (dense and name != "tensor")
@@ -76,14 +81,14 @@ def translate(pool: Pool, model: str) -> None:
         else:
             pool.own(("parallelism", name), size.count, *size.origins)
     usual = gpus.GPUS[gpu_type].per_node if gpu_type else USUAL_PER_NODE
-    if (nodes.count > 1 and held > pool.gpus != usual) or min(held, pool.gpus) > usual:
+    if (nodes.count > 1 and (held > pool.gpus != usual or pool.gpus > usual)) or (asked or 0) >= pool.gpus > usual:
         pool.own(("gpu", "perNode"), pool.gpus, *nodes.origins)
     else:
-        pool.ledger.carry(f"spec.{pool.role}.parallelism makes {nodes.count} of {pool.gpus} GPUs", *nodes.origins)
-    if asked == pool.gpus:
+        pool.ledger.carry(f"spec.{pool.role}.parallelism makes pods of {pool.gpus} GPUs", *nodes.origins)
+    if asked == used:
         pool.ledger.carry(f"spec.{pool.role}.parallelism gives each pod {asked}", *requests)
     else:
-        why = f"the engine's flags use {pool.gpus} in each pod; spec.{pool.role}.parallelism sets the number of GPUs"
+        why = f"the engine's flags use {used} in each pod; spec.{pool.role}.parallelism sets the number of GPUs"
         pool.ledger.drop(why, *requests)
     _experts(pool)
 
@@ -137,7 +142,7 @@ def _nodes(pool: Pool) -> _Size:
             pool.ledger.drop(f"the workload has {written} nodes", *nodes.origins)
             nodes.origins = []
         nodes.count = written
-        nodes.origins.append(pool.server.nodes)
+        nodes.origins += pool.server.nodes.written()
     return nodes
 
 

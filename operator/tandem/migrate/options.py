@@ -58,11 +58,21 @@ _REPEATABLE = ("--lora-modules", "--middleware", "--engine-route", "--frontend-r
 
 
 @cache
-def vocabulary(engine: str) -> dict[str, str]:
-    """Every name of every flag that the engine's worker takes, with its full name. Empty if there is no list."""
+def _rows(engine: str) -> list[tuple[list[str], list[str]]]:
+    """A line has the names of one flag of the engine's worker and then, after a bar, any choices."""
     file = files("tandem.migrate") / "vocabulary" / f"{engine}.txt"
-    rows = [line.split() for line in file.read_text().splitlines()] if file.is_file() else []
-    return {name: name if name.startswith("--no-") else row[0] for row in rows for name in row}
+    lines = [line.partition("|") for line in file.read_text().splitlines()] if file.is_file() else []
+    return [(names.split(), values.split()) for names, _, values in lines]
+
+
+@cache
+def vocabulary(engine: str) -> dict[str, str]:
+    """Every name of every flag, with its full name. Empty if there is no list."""
+    return {name: name if name.startswith("--no-") else names[0] for names, _ in _rows(engine) for name in names}
+
+
+def choices(engine: str, flag: str) -> list[str]:
+    return next((values for names, values in _rows(engine) if flag in names), [])
 
 
 @dataclass
@@ -168,8 +178,8 @@ class Options:
         model = MODEL.get(self.launch.program)
         if not groups[0] and model and not any(self._name(group[0].partition("=")[0]) == model for group in groups[1:]):
             for group in groups[1:]:  # The model may follow flags, where it looks like one more value.
-                values = len(group) - 1 + ("=" in group[0]) + bool(_SWITCH.match(group[0]))
-                if values == 2 and len(group) > 1 and re.fullmatch(r"[\w./-]*/[\w.-]+/?", group[-1]) and not groups[0]:
+                count = len(group) - 1 + ("=" in group[0]) + bool(_SWITCH.match(group[0]))
+                if count == 2 and len(group) > 1 and re.fullmatch(r"[\w./-]*/[\w.-]+/?", group[-1]) and not groups[0]:
                     groups[0].append(group.pop())
         ledger, where = self.source.ledger, self.launch.where
         for word in groups[0] if model else ():
@@ -211,7 +221,7 @@ class Options:
     def _file(self, option: Option, sections: list[Option]) -> Iterator[Option]:
         ledger, file = self.source.ledger, file_at(self.launch.files, option.text)
         try:
-            value = self.source.load(placeholders.with_defaults(file.text)) if file else None
+            value = self.source.load(placeholders.with_defaults(file.text), file.source) if file else None
             remedy = "add the ConfigMap that holds it, or move its settings to the manifest by hand"
             trouble = "it holds no settings" if file else f"that file is not in the input; {remedy}"
         except ValueError as error:

@@ -9,9 +9,9 @@ _TYPESET = str.maketrans({"“": '"', "”": '"', "„": '"', "‘": "'", "’":
 _DASHES = re.compile(r"(?<!\S)(?:[—–−]-?|-[—–])(?=[A-Za-z])")  # noqa: RUF001
 _PROMPT = re.compile(
     r"[ \t]*(?:\([\w.-]+\) )?(?:[\w.-]+@[\w.-]+[: ]\S{0,200}?[$#%] |[$%❯➜] +|PS [^>\n]{0,200}> |!(?=\w))"
-)  # noqa: RUF001
+)
 _FENCE = re.compile(r"[ \t]*(```|~~~)[^`]*$")
-_KIND = re.compile(r"""^[ \t-]*kind["']? *:|"kind" *:""", re.MULTILINE)
+_KIND = re.compile(r"""^[ \t-]*["']?kind["']? *: *["']?[A-Z]|\bapiVersion["']? *:""", re.MULTILINE)
 _APPLIED = re.compile(r"""\b(kubectl|oc)\b""")
 _HEREDOC = re.compile(r"""<<-?[ \t]*["']?(\w+)""")
 
@@ -28,8 +28,6 @@ def read(text: str) -> Pasted:
     lines = bare(text).split("\n")
     blocks = _blocks(lines)
     manifests = [block for block in blocks if _KIND.search("\n".join(lines[index] for index in block))]
-    if manifests and len(blocks[0]) == len(lines) and _writes_a_file(text):
-        manifests = []
     kept = {index for block in manifests or blocks for index in block}
     around = [(index + 1, line.strip()) for index, line in enumerate(lines) if index not in kept]
     around = [(number, line) for number, line in around if line and not _FENCE.match(line)]
@@ -43,12 +41,6 @@ def read(text: str) -> Pasted:
         if block[0] and len(manifests) > 1:
             result[block[0] - 1] = "---"
     return Pasted("\n".join(result), True, around)
-
-
-def _writes_a_file(text: str) -> bool:
-    """A script whose `kind:` is only inside a here-document."""
-    heredoc, kind = _HEREDOC.search(text), _KIND.search(text)
-    return bool(heredoc and kind and heredoc.start() < kind.start() and "apiVersion" not in text)
 
 
 def _blocks(lines: list[str]) -> list[range]:

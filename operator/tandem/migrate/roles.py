@@ -5,6 +5,7 @@ import re
 from tandem.api.keys import DECODE, ENCODE, PREFILL
 from tandem.engines import server_flags
 from tandem.migrate import engine_flags, weights
+from tandem.migrate.draft import POOLS
 from tandem.migrate.kv import TRANSFER
 from tandem.migrate.pool import Pool
 
@@ -14,7 +15,6 @@ _SWITCHES = {
     "--multimodal-encode-worker": ENCODE,
     "--multimodal-decode-worker": DECODE,
 }
-_MODES = {PREFILL: PREFILL, DECODE: DECODE, ENCODE: ENCODE}
 _AGGREGATED = ("agg", "aggregated", "null", "prefill_and_decode", "pd")
 _RANKS = ("--node-rank", "--data-parallel-start-rank", "--data-parallel-rank")
 
@@ -25,10 +25,13 @@ def assign(pools: list[Pool]) -> None:
         left, server = pool.options, pool.server
         said = [role for flag, role in _SWITCHES.items() if left.get(flag)]
         flags = [left.take(flag) for flag in _SWITCHES]
-        if (mode := left.text("--disaggregation-mode")) in (*_MODES, *_AGGREGATED):
-            said.insert(0, _MODES.get(mode, ""))
+        if (mode := left.text("--disaggregation-mode")) in (*POOLS, *_AGGREGATED):
+            said.insert(0, mode if mode in POOLS else "")
             flags.append(left.take("--disaggregation-mode"))
         pool.ledger.carry("tells the worker's role", *(each.origin for each in flags if each))
+        if said and server.role and said[0] not in ("", server.role):
+            message = f"the manifest calls it {server.role}, but its flags make it {said[0]}"
+            pool.ledger.warnings.append(f"{server.launch.where}: {message}")
         by_connector = {"kv_producer": PREFILL, "kv_consumer": DECODE}.get(left.text(f"{TRANSFER}.kv_role"))
         named = set(re.findall("prefill|decode", server.launch.hint.lower()))
         by_name = named.pop() if len(named) == 1 and (server.launch.under_dynamo or left.under(TRANSFER)) else ""
@@ -49,8 +52,9 @@ def group(pools: list[Pool]) -> list[list[Pool]]:
     for pool in pools:
         for members in reversed(groups):
             first = members[0]
-            if _model(first) == _model(pool) and (
+            if model_of(first) == model_of(pool) and (
                 pool.server.follower
+                or (pool.server.main and any(pool.server.main is each.server.main for each in members))
                 or (pool.role and any(each.role for each in members))
                 or (PREFILL in (pool.role, first.role) and all(each.role != pool.role for each in members))
                 or (pool.role == first.role and _settings(pool) == _settings(first))
@@ -62,7 +66,7 @@ def group(pools: list[Pool]) -> list[list[Pool]]:
     return groups
 
 
-def _model(pool: Pool) -> tuple[str, str]:
+def model_of(pool: Pool) -> tuple[str, str]:
     return pool.engine, weights.address(pool.server, pool.options)
 
 

@@ -12,8 +12,8 @@ from tandem.migrate.shell import Variable
 
 @dataclass
 class Source:
-    load: Callable[[str], Any]
-    """Parses the YAML or JSON of an engine's config file. Raises ValueError."""
+    load: Callable[[str, str], Any]
+    """Parses the YAML or JSON of an engine's config file, given its text and its place. Raises ValueError."""
     given: Mapping[str, str] = field(default_factory=dict)
     """Values for placeholders."""
     ledger: Ledger = field(default_factory=Ledger)
@@ -72,7 +72,7 @@ class Server:
     metadata: Node = field(default_factory=Node)
     """Of its workload."""
     selector: Node = field(default_factory=Node)
-    model: str = ""
+    model: Node = field(default_factory=Node)
     """The weights' address, where the manifest has it and the command line does not."""
     implied: dict[str, Node] = field(default_factory=dict)
     """Flags that fields of the manifest stand for."""

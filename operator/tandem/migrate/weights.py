@@ -15,13 +15,17 @@ from tandem.migrate.source import Server
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _SNAPSHOT = re.compile(r"models--([\w.-]+?)--([\w.-]+)/snapshots/\w+/?$")
 CACHE_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE")
+_KSERVE_FOLDER = "/mnt/models"
 _DEFAULT_MODEL = "Qwen/Qwen3-0.6B"
 
 
 def address(server: Server, options: Options) -> str:
     """Where the weights are, as the source has it."""
     written = options.text(MODEL[server.launch.program])
-    return server.model if server.model and written in ("", "/mnt/models") else written
+    uri = server.model.text
+    if uri.startswith("pvc://") and written.startswith(f"{_KSERVE_FOLDER}/"):
+        return uri.rstrip("/") + written.removeprefix(_KSERVE_FOLDER)
+    return uri if uri and written.rstrip("/") in ("", _KSERVE_FOLDER) else written
 
 
 def translate(pool: Pool) -> str:
@@ -30,6 +34,10 @@ def translate(pool: Pool) -> str:
     written = address(pool.server, left)
     option = left.take(MODEL[pool.engine])
     origins = [option.origin] if option else []
+    if written.startswith(pool.server.model.text.rstrip("/")):
+        origins.append(pool.server.model)
+    else:
+        pool.ledger.drop("the command line names the weights", pool.server.model)
     if option and len(option.values) > 1:
         written = option.values[0]
         pool.ledger.drop("it is no flag", pool.ledger.open(where, " ".join(option.values[1:])))
@@ -86,7 +94,7 @@ def _locate(pool: Pool, written: str, served: str) -> str:
         pool.spec(
             "model.source", _claim(rest) if scheme == "pvc" else {"image": {"reference": rest, "subPath": "models"}}
         )
-        return known or "/mnt/models"
+        return known or _KSERVE_FOLDER
     if scheme:
         where = pool.server.launch.where
         raise Unimportable(f"{where}: Tandem cannot read weights from {scheme}://; copy them to a volume or a bucket")

@@ -13,6 +13,11 @@ _ROLLING = ("strategy", "updateStrategy", "rolloutStrategy", "revisionHistoryLim
 def read(source: Source, resource: Node) -> list[Server]:
     """Empty if it runs no engine."""
     spec, ledger = resource["spec"], source.ledger
+    if any(
+        source.named(each["kind"].text, each["name"].text) for each in resource["metadata"]["ownerReferences"].items
+    ):
+        ledger.drop("its owner is in the input too", resource)
+        return []
     group = spec["leaderWorkerTemplate"]
     pods = [each for each in (spec["template"], group["leaderTemplate"], group["workerTemplate"]) if each]
     if resource["kind"].text == "Pod":
@@ -26,6 +31,8 @@ def read(source: Source, resource: Node) -> list[Server]:
             found.append(server)
     if not found:
         return []
+    idle = (pod for pod in pods if all(server.pod is not pod for server in found))
+    ledger.drop("all pods of a replica get the leader's settings, and Tandem joins them without Ray", *idle)
     scaler = _scaler(source, resource)
     for server in found:
         labels = server.pod["metadata"]["labels"].fields
@@ -63,7 +70,8 @@ def _scaler(source: Source, resource: Node) -> Node:
             source.identify(each)
             source.ledger.carry("the pool's autoscaling", target["name"], target["kind"], target["apiVersion"])
             why = "Tandem scales on its own signals; see the pool's autoscaling targets, or its mode External"
-            source.ledger.drop(why, spec["metrics"], spec["triggers"], spec["behavior"], each["metadata"])
+            source.ledger.drop(why, spec["metrics"], spec["triggers"], spec["behavior"])
+            source.ledger.drop_rest("it describes the source's resource", each["metadata"])
             least, most = (spec[f"{end}Replicas"] or spec[f"{end}ReplicaCount"] for end in ("min", "max"))
             return Node.of({"minReplicas": least, "maxReplicas": most})
     return Node()

@@ -111,12 +111,15 @@ def speculation(argv):
 
 
 def vocabulary():
+    from vllm.entrypoints.launchers.cli_args import make_arg_parser
+
     dynamo, engine = argparse.ArgumentParser(), args.FlexibleArgumentParser(add_help=False)
     args.DynamoRuntimeArgGroup().add_arguments(dynamo)
     args.DynamoVllmArgGroup().add_arguments(dynamo)
     args.AsyncEngineArgs.add_cli_args(engine)
     return {
         "options": serving.options(dynamo, engine),
+        "server": serving.options(make_arg_parser(args.FlexibleArgumentParser(add_help=False))),
         "quantizations": QUANTIZATION_METHODS,
         "grammars": typing.get_args(StructuredOutputsBackend),
         "own_reasoning": ReasoningParserManager.list_registered(),
