@@ -9,6 +9,9 @@ from tests.engines.specs import ENGINES
 from tests.engines.test_command_lines import understood
 from tests.importing import SAMPLES, spec_of
 
+RESPELLED = """vllm serve Qwen/Qwen3-8B -O2 -cc.cudagraph_mode NONE --max_model_len -1 --enforce-eager true --port 1 \\
+    --override-generation-config '{"top_k": 5}' --cudagraph-capture-sizes 1 2 --swap-space 4"""
+
 
 @pytest.fixture(scope="module")
 def vocabulary(parsers):
@@ -37,6 +40,6 @@ def test_the_flags_of_the_http_servers_are_the_engines(vocabulary):
     assert set(REMEDIES["sglang"]) <= names(vocabulary["sglang"]["options"])
 
 
-@pytest.mark.parametrize("sample", ["two-commands.sh", "docker.md", "dynamo-v1alpha1.yaml"])
+@pytest.mark.parametrize("sample", ["two-commands.sh", "docker.md", "dynamo-v1alpha1.yaml", "respelled"])
 def test_the_engine_reads_an_imported_manifest_as_it_was_meant(parsers, hub, sample):
-    understood(parsers, hub, spec_of(SAMPLES[sample]))
+    understood(parsers, hub, spec_of(SAMPLES.get(sample, RESPELLED)))

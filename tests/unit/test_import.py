@@ -152,7 +152,7 @@ def test_each_format_reaches_the_typed_fields(sample):
         f'A=(\n  -tp 2  # it\'s two\n)\nA+=(--max-model-len 4096)\nvllm serve {QWEN} "${{A[@]}}"',
         f'TP=2\nif [ -n "$BIG" ]; then TP=8; fi\n[ -f x ] && TP=4\nvllm serve {QWEN} -tp $TP --max-model-len 4096',
         f'echo "vllm serve other"; pkill -f vllm serve\nmain() {{\n  vllm serve {QWEN} {FLAGS}\n}}\nmain',
-        f"cat > c.yaml <<EOF\nmodel: {QWEN}\ntensor_parallel_size: 2\nEOF\nvllm serve --config c.yaml --max-model-len 4K",
+        f"cat > c <<EOF\nmodel: {QWEN}\ntensor_parallel_size: 2\nEOF\nvllm serve --config c --max-model-len 4K",
         f"sudo docker run -d --gpus all --ipc=host -p8000:8000 vllm/vllm-openai:latest --model {QWEN} {FLAGS}",
         f"docker run --rm --runtime nvidia vllm/vllm-openai {QWEN} {FLAGS}",
         f'docker run --entrypoint bash mine:1 -lc "vllm serve {QWEN} {FLAGS}"',
@@ -190,6 +190,12 @@ SGLANG = f"sglang serve --model-path {MOE}"
         (f"{SGLANG} --tp 2 --enable-hierarchical-cache --hicache-size 30", "kvCache.offload.cpuMemory", "60G"),
         (f"{SGLANG} --tp 8 --nnodes 2 --node-rank 0\n{SGLANG} --tp 8 --nnodes 2 --node-rank 1", "gpu.perNode", 4),
         (f"vllm serve {QWEN} --port 1 &\nvllm serve {QWEN} --port 2 &", "decode.replicas", 2),
+        (SAMPLES["kserve.yaml"].replace("maxRank: 32", "maxRank: '32'"), "model.adapterSettings.maxRank", 32),
+        (
+            f"vllm serve {QWEN} --long-prefill-token-threshold 2k",
+            "engine.extraArgs",
+            ["--long-prefill-token-threshold=2k"],
+        ),
         (f"vllm serve {QWEN} --kv-offloading-size 40", "kvCache.offload.cpuMemory", "40Gi"),
         (f"vllm serve {QWEN} --max-num-batched-tokens 512", "engine.extraArgs", ["--max-num-batched-tokens=512"]),
         (
@@ -205,7 +211,8 @@ SGLANG = f"sglang serve --model-path {MOE}"
             [{"name": "a", "repository": "x/y"}],
         ),
         (
-            f"""vllm serve {QWEN} --rope-scaling '{{"type":"yarn","factor":4,"original_max_position_embeddings":32768}}'""",
+            f"vllm serve {QWEN} --rope-scaling "
+            + """'{"type":"yarn","factor":4,"original_max_position_embeddings":32768}'""",
             "model.yarn",
             {"factor": 4, "originalContextLength": 32768},
         ),
@@ -246,6 +253,7 @@ def test_servers_of_different_models_become_deployments_of_their_own():
     [
         ("--api-key k", "spec.tenants of an InferenceEndpoint"),
         ("--swap-space 4", "has no such flag"),
+        ("-ep", "no effect on one GPU"),
         ("--all2all-backend nonesuch", "takes only"),
         ("--quantization nonesuch", "plan refuses it as spec.model.quantization"),
         ("--tool-call-parser nonesuch", "plan refuses it as spec.model.toolCallParser"),
@@ -460,3 +468,17 @@ def test_a_toleration_that_is_no_mapping_is_left_to_the_api_server():
     assert spec_of(pod({"args": [QWEN]}, tolerations=["gpu"]))["workers"]["podTemplate"]["spec"]["tolerations"] == [
         "gpu"
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        (f"{SERVE} --runner pooling", "embeds or scores"),
+        (pod({"args": [QWEN], "resources": {"limits": {"amd.com/gpu": 1}}}), "name one for amd.com/gpu"),
+        ("vllm serve /weights/qwen", "nothing in the input mounts /weights/qwen"),
+        (SAMPLES["deployment.yaml"], "import with another --name"),
+    ],
+    ids=range(4),
+)
+def test_what_is_carried_but_may_not_work_draws_a_warning(text, warning):
+    assert any(warning in each for each in imported(text)["warnings"])

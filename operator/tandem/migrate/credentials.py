@@ -21,7 +21,7 @@ _POINTERS = re.compile(
 )
 _REFERENCE = re.compile(rf"\$[({{].*|\$[A-Z_][A-Z0-9_]*|<[^<>]*>|[{OPEN}`].*|[|>][-+]?|\{{\{{.*|Bearer", re.DOTALL)
 """What stands for a value, and is none."""
-_HARMLESS = re.compile(r"(?i)true|false|yes|no|on|off|none|null|[-0-9.]{1,7}|/.*")
+_HARMLESS = re.compile(r"(?i)true|false|yes|no|on|off|none|null|[-0-9.]{1,7}[km]?([ ,][-0-9.]{1,7})*|/.*")
 _VALUE = re.compile(r"""\\?"([^"\n]{1,4096}?)\\?"|'([^'\n]{1,4096})'|([^\s"'\\;&|,]{1,4096})""")
 _BEFORE_A_VALUE = (
     re.compile(r"""(?<![\w-])(-{0,2}[A-Za-z][\w-]{0,80})\\?["']?(?:=|:[-=]|: ?(?=\\?["'])|: +)"""),

@@ -21,9 +21,11 @@ POD: Path = ("podTemplate", "spec")
 MAIN: Path = (*POD, "containers", CONTAINER)
 NAME: Path = ("model", "name")
 SECRET = "it holds a secret, which import never copies; keep that in a Secret, and refer to it"
-_ORDER = """model engine gpu workers encode prefill decode router kvCache kvTransfer scheduling name revision servedName
-    image serviceAccountName replicas autoscaling minReplicas parallelism tensor pipeline data expert maxBatchTokens extraArgs podTemplate metadata
-    spec containers""".split()  # noqa: SIM905
+_ORDER = (
+    *("model", "engine", "gpu", "workers", *POOLS, "router", "kvCache", "kvTransfer", "scheduling", "name", "revision"),
+    *("servedName", "image", "serviceAccountName", "replicas", "autoscaling", "minReplicas", "parallelism", "tensor"),
+    *("pipeline", "data", "expert", "maxBatchTokens", "extraArgs", "podTemplate", "metadata", "spec", "containers"),
+)
 _FOR_ALL: dict[str, Path] = {"extraArgs": ("engine",), "podTemplate": ("workers",), "gpu": ()}
 _MOST_TRIALS = 60
 _MOST_SETTINGS = 3000

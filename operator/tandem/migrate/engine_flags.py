@@ -45,6 +45,7 @@ _TOOL_PARSERS = {
     "llama4pythonic": "pythonic",
     "phi4minijson": "phi4",
 }
+_NOT_GENERATING = words("pooling embed embedding classify score reward")
 _ELSEWHERE = {
     "--download-dir": "Tandem downloads the weights; keep them on a volume with spec.model.cache",
     "--disaggregation-ib-device": "KV moves by NIXL; name its devices, with their ports, in spec.kvTransfer.devices",
@@ -77,6 +78,9 @@ def translate(pool: Pool) -> None:
     _batch(pool)
     _parsers(pool)
     _yarn(pool)
+    if left.get("--is-embedding") or left.text("--runner", "--convert", "--task") in _NOT_GENERATING:
+        message = "Tandem serves models that generate text, and this one embeds or scores"
+        pool.ledger.warnings.append(f"{pool.server.launch.where}: {message}")
 
 
 def _batch(pool: Pool) -> None:

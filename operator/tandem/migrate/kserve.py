@@ -91,7 +91,7 @@ def _adapters(source: Source, lora: Node) -> list[Put]:
         return []
     base = Put(("model", "adapters"), [])
     puts = [
-        Put(("model", "adapterSettings", ours), lora[theirs].value, [lora[theirs]])
+        Put(("model", "adapterSettings", ours), lora[theirs].count or lora[theirs].value, [lora[theirs]])
         for theirs, ours in (("maxRank", "maxRank"), ("maxAdapters", "slots"))
         if lora[theirs]
     ]

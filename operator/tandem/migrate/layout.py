@@ -54,6 +54,8 @@ def translate(pool: Pool, model: str) -> None:
     facts = catalog.lookup(model)
     dense = facts is not None and not facts.experts
     if pool.engine == "vllm":
+        if tensor.count * data.count == 1:
+            pool.drop("it has no effect on one GPU", "--enable-expert-parallel")
         if _switch(pool, expert, "--enable-expert-parallel", "--no-enable-expert-parallel"):
             expert.count = tensor.count * data.count
     elif pool.engine == "sglang":
@@ -102,6 +104,8 @@ def _switch(pool: Pool, size: _Size, flag: str, opposite: str = "") -> bool:
 
 def _sglang(pool: Pool, tensor: _Size, data: _Size, expert: _Size) -> None:
     """Its tensor size counts the GPUs of all data ranks, but only with data-parallel attention."""
+    if data.count == 1:
+        pool.drop("it has no effect with one data rank", "--enable-dp-attention")
     if _switch(pool, data, "--enable-dp-attention"):
         if tensor.count % data.count:
             pool.ledger.warnings.append(f"{pool.server.launch.where}: --dp-size does not divide --tp-size")
@@ -161,6 +165,8 @@ def _requested(pool: Pool) -> tuple[int | None, list[Node]]:
     pool.ledger.drop("the pod asks for GPUs in another way too", *(node for _, node in found if node not in same))
     if name not in ("gpu", DEFAULT_RESOURCE):
         pool.own(("gpu", "resourceName"), name)
+    if not name.startswith(("gpu", "nvidia.com/")) or "intel" in name:
+        pool.ledger.warnings.append(f"spec.engine.image: Tandem's are for NVIDIA's GPUs; name one for {name}")
     return first.count, same
 
 

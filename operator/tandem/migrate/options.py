@@ -121,7 +121,7 @@ class Options:
         written = list(self._split())
         configs = [each for each in written if each.name in _CONFIG_FILES]
         sections = [each for each in written if each.name == "--disagg-config-key"]
-        source.ledger.carry("chose a part of the config file", *(each.origin for each in sections))
+        source.ledger.carry("chose a part of the config file", *(each.origin for each in sections[-1:] if configs))
         from_files = [each for config in configs for each in self._file(config, sections)]
         rest = [each for each in written if each not in configs + sections]
         # TensorRT-LLM's file overrides its flags, and its JSON overrides both. The others' flags override their file.
@@ -187,11 +187,9 @@ class Options:
         for word in stray + groups[0] * (not model):
             found = placeholders.find(word)
             ledger.drop(placeholders.remedy(found) if found else "it is no flag", ledger.open(where, word))
-        for first, *values in groups[1:]:
-            spelled, attached, value = first.partition("=")
-            values = [value, *values] if attached else values
-            if level := re.fullmatch(r"-O([0-3])", spelled):
-                spelled, values = "--optimization-level", [level[1], *values]
+        for first, *following in groups[1:]:
+            spelled, attached, value = re.sub(r"^-O([0-3])$", r"--optimization-level=\1", first).partition("=")
+            values = [value, *following] if attached else following
             for each in values:
                 self.source.credentials.collect(each, spelled)
             origin = ledger.open(f"{where}: {spelled}", " ".join(values) if values else True)

@@ -8,7 +8,7 @@ from tandem.migrate.placeholders import bare
 _TYPESET = str.maketrans({"“": '"', "”": '"', "„": '"', "‘": "'", "’": "'", "\xa0": " ", "\u200b": None})  # noqa: RUF001
 _DASHES = re.compile(r"(?<!\S)(?:[—–−]-?|-[—–])(?=[A-Za-z])")  # noqa: RUF001
 _PROMPT = re.compile(
-    r"[ \t]*(?:\([\w.-]+\) )?(?:[\w.-]+@[\w.-]+[: ]\S{0,200}?[$#%] |[$%❯➜] +|PS [^>\n]{0,200}> |!(?=\w))"
+    r"[ \t]*(?:\([\w.-]+\) )?(?:[\w.-]+@[\w.-]+[: ]\S{0,200}?[$#%] |[$%\u276f\u279c] +|PS [^>\n]{0,200}> |!(?=\w))"
 )
 _FENCE = re.compile(r"[ \t]*(```|~~~)[^`]*$")
 _KIND = re.compile(r"""^[ \t-]*["']?kind["']? *: *["']?[A-Z]|\bapiVersion["']? *:""", re.MULTILINE)
