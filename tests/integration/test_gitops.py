@@ -55,6 +55,7 @@ def test_the_production_overlay_autoscales_and_follows_a_renamed_claim(tmp_path)
         ({}, 2, {"Ready": "False", "Reconciling": "True", "Stalled": "False"}, "Progressing", "about Ready"),
         ({}, 2, {"Ready": "False", "Reconciling": "True", "reason": "AwaitingPromotion"}, "Suspended", "about Ready"),
         ({}, 2, {"Ready": "True", "KVTransferHealthy": "Unknown"}, "Healthy", "about Ready"),
+        ({}, 2, {"Ready": "True", "RolledBack": "True", "reason": "RolledBack"}, "Healthy", "about Ready"),
         ({}, 2, {"Ready": "True", "KVTransferHealthy": "False"}, "Degraded", "about KVTransferHealthy"),
         ({}, 2, {"Ready": "False", "Available": "True", "Stalled": "True"}, "Degraded", "about Stalled"),
         ({"suspend": True}, 2, {"Ready": "False", "Reconciling": "True"}, "Progressing", "about Ready"),

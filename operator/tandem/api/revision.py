@@ -100,3 +100,5 @@ class Revision(Stored):
     """Whether the canary is sent an image, and whether it fails if that does."""
     facts: Json | None = None
     """What sizing knew of the model, so that counts can be estimated for a later `workload` or `slo`."""
+    written: Json | None = None
+    """The fields that name it, by path, for `tandem history`."""

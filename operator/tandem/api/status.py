@@ -7,6 +7,7 @@ from pydantic import Field, WithJsonSchema
 from tandem.api.adapters import AdapterStatus
 from tandem.api.base import Stored
 from tandem.api.fidelity import FidelityStatus
+from tandem.api.history import RevisionRecord, RollbackStatus
 from tandem.api.link_test import LinkTestStatus
 from tandem.api.revision import Layout
 from tandem.api.startup import ImagePull, Startup
@@ -19,8 +20,8 @@ Counts = dict[str, dict[str, int]]
 
 class Condition(Stored):
     type: str
-    """`Ready`, `Available`, `Reconciling`, `Stalled`, `SLOMet`, `KVTransferHealthy`, `AdaptersReady` or
-    `GatewayRouteReady`."""
+    """`Ready`, `Available`, `Reconciling`, `Stalled`, `SLOMet`, `KVTransferHealthy`, `AdaptersReady`,
+    `GatewayRouteReady` or `RolledBack`."""
     status: Literal["True", "False", "Unknown"]
     """Whether it holds."""
     reason: str
@@ -179,7 +180,7 @@ class Status(Stored):
     current_revision: str | None = None
     """The last revision that was rolled out whole: the one that a rollback restores."""
     update_revision: str | None = None
-    """The revision of the latest accepted spec."""
+    """The revision of the latest accepted spec, or the one that `tandem rollback` holds."""
     resolved: ResolvedStatus | None = None
     """What was looked up or chosen for the update revision."""
     pools: dict[str, PoolStatus] = Field(default_factory=dict)
@@ -188,6 +189,12 @@ class Status(Stored):
     """What may not work as meant."""
     rollout: RolloutStatus | None = None
     """The rollout under way, or the one that failed."""
+    history: list[RevisionRecord] = Field(default_factory=list)
+    """How the last rollout of each stored revision ended, oldest first."""
+    rollback: RollbackStatus | None = None
+    """What `tandem rollback` holds."""
+    ended_rollback: str | None = None
+    """A request of `tandem rollback` that an edit has ended."""
     fidelity: FidelityStatus | None = None
     """How far the answers of the last canary were from those of the revision before it."""
     adapters: list[AdapterStatus] | None = None

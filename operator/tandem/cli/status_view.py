@@ -102,6 +102,8 @@ def _summary(body: Json, status: Status) -> Iterator[tuple[str, object]]:
         yield "Fidelity", found.message
     if link := status.link_test:
         yield "Link test", ": ".join(filter(None, (link.result, link.message)))
+    if held := status.condition("RolledBack"):
+        yield "Rollback", plain(held.message, "yellow")
     if status.sleep:
         yield "Sleep", status.sleep
     if status.rollout and (failure := status.rollout.failure):

@@ -50,7 +50,8 @@ class CanaryTarget:
     decode: Sequence[Worker]
     baseline: Baseline | None
     stable: Revision
-    fidelity: Fidelity
+    fidelity: Fidelity | None
+    """None in a rollback by hand, which is not compared with the revision that it replaces."""
 
 
 def _namespace(snapshot: Snapshot, revision: str) -> str:
@@ -63,14 +64,14 @@ def _router(snapshot: Snapshot, revision: str) -> str | None:
 
 def _target(snapshot: Snapshot, name: str, stable: str, decode: Sequence[Worker]) -> CanaryTarget | None:
     router, baseline = _router(snapshot, name), None
-    settings = snapshot.spec.rollout.canary.fidelity
+    settings = None if snapshot.rollback else snapshot.spec.rollout.canary.fidelity
     if router is None:
         return None
     if admission.wants_baseline(snapshot, stable):
         if (old := _router(snapshot, stable)) is None:
             return None
         baseline = Baseline(snapshot.revisions[stable], old, _namespace(snapshot, stable))
-    elif settings.max_divergence is not None and _starting(snapshot, stable):
+    elif settings and settings.max_divergence is not None and _starting(snapshot, stable):
         return None
     new, last_good = snapshot.revisions[name], snapshot.revisions[stable]
     return CanaryTarget(new, router, _namespace(snapshot, name), decode, baseline, last_good, settings)
@@ -156,7 +157,7 @@ class CanaryRun:
         self._wake()
 
     async def _judge(self, on: CanaryTarget) -> CanaryResult:
-        if lost := await adapter_watch.lost(self._http, *self._with_adapters):
+        if on.fidelity and (lost := await adapter_watch.lost(self._http, *self._with_adapters)):
             return CanaryResult(lost)
         # Wrong answers are final. An error may be a blip; if the pair has gone meanwhile, this task is cancelled.
         disaggregated = keys.PREFILL in on.revision.templates
@@ -174,6 +175,8 @@ class CanaryRun:
             await asyncio.sleep(_PAUSE)
         if not verdict.passed:
             return CanaryResult(Failure(reason=verdict.reason, message=verdict.message), verdict.warning)
+        if on.fidelity is None:
+            return CanaryResult(None, verdict.warning)
         old, new = (
             fidelity.Side(on.stable, on.baseline.router if on.baseline else None),
             fidelity.Side(on.revision, on.router),

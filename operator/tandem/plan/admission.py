@@ -88,7 +88,7 @@ def shows_placeholder(snapshot: Snapshot, record: RolloutStatus) -> bool:
 
 def wants_baseline(snapshot: Snapshot, stable: str) -> bool:
     """Whether the probe gets a router to the last good revision alone. The mocker has no answers to compare."""
-    return snapshot.revisions[stable].engine != "mocker" and snapshot.can_serve(stable)
+    return snapshot.revisions[stable].engine != "mocker" and snapshot.can_serve(stable) and not snapshot.rollback
 
 
 def advance(snapshot: Snapshot, record: RolloutStatus) -> RolloutStatus:

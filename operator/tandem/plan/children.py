@@ -24,7 +24,7 @@ from tandem.manifests import (
     weights,
     workloads,
 )
-from tandem.plan import admission, bucket_check, closing, image_pull, multinode
+from tandem.plan import admission, bucket_check, closing, history, image_pull, multinode
 from tandem.plan.admission import Visibility
 from tandem.plan.decisions import Decisions
 from tandem.plan.diagnosis import is_stuck
@@ -32,8 +32,6 @@ from tandem.plan.observed import Job, PoolScale, StoredRevision, Workload
 from tandem.plan.revision_state import eligible_nodes
 from tandem.plan.snapshot import Snapshot
 
-HISTORY = 5
-"""Frozen revisions kept beside those in use, so that a revert finds what it resolved before."""
 DOWNLOAD_RETRY = 300.0
 
 
@@ -49,8 +47,7 @@ class DesiredChildren:
 
 def _history(snapshot: Snapshot) -> Iterator[Json]:
     """Unopened, so that what a newer operator wrote is kept, adopted and put back whole."""
-    spare = [name for name in snapshot.stored_revisions if name not in snapshot.revisions][-HISTORY:]
-    for name in (*spare, *snapshot.revisions):
+    for name in (*history.spare(snapshot), *snapshot.revisions):
         stored = snapshot.stored_revisions[name]
         body = common.child(snapshot.owner, "apps/v1", stored.kind, stored.name, revision=name)
         yield body | {"revision": stored.sequence, "data": stored.data}

@@ -25,6 +25,7 @@ class Reason(StrEnum):
     PENDING = "Pending"
     PULLING_IMAGES = "PullingImages"
     QUEUEING = "Queueing"
+    ROLLED_BACK = "RolledBack"
     ROLLING_OUT = "RollingOut"
     ROUTERS_NOT_READY = "RoutersNotReady"
     SERVING = "Serving"

@@ -7,7 +7,17 @@ from tandem.api import keys
 from tandem.api.status import Counts, Failure, GroupRestarts, PoolStatus, RolloutStatus
 from tandem.api.units import epoch, seconds
 from tandem.manifests import names
-from tandem.plan import admission, hold, image_pull, link_test, multinode, replica_targets, rollout_status, sleep
+from tandem.plan import (
+    admission,
+    hold,
+    image_pull,
+    link_test,
+    multinode,
+    replica_targets,
+    rollback,
+    rollout_status,
+    sleep,
+)
 from tandem.plan.conditions import Cause
 from tandem.plan.diagnosis import diagnose_claims, diagnose_download, diagnose_pods, diagnose_revision, with_cause
 from tandem.plan.image_pull import PullStep
@@ -38,6 +48,8 @@ class Decisions:
     stalled: Failure | None = None
     link: LinkStep = field(default_factory=LinkStep)
     pull: PullStep = field(default_factory=PullStep)
+    planned: RolloutInput | None = None
+    """What the planner was told, from which `forecast` goes on."""
 
     @property
     def fetching(self) -> bool:
@@ -63,6 +75,8 @@ def _held_counts(
     snapshot: Snapshot, goal: str, record: RolloutStatus, states: Mapping[str, RevisionState]
 ) -> Mapping[str, int] | None:
     """The counts to keep when those in the spec were written for a layout that is not running."""
+    if snapshot.rollback and goal == record.revision:
+        return rollback.held_counts(snapshot)
     if snapshot.requested in states and states[snapshot.requested].alike(states[goal]):
         return None
     return {} if goal == record.revision else record.baseline.get(goal, {})
@@ -82,6 +96,8 @@ def _rollout_input(
     spec = snapshot.spec
     failed = frozenset([record.revision] if record.failure else [])
     pinned = frozenset() if spec.rollout.auto_rollback else failed
+    # With a budget, the wait is also what lets a node boot for the replicas that were freed.
+    urgent = record.failure or record.rolling_back or (snapshot.rollback and spec.gpu.budget is None)
     return RolloutInput(
         revisions=states,
         goal=goal,
@@ -101,7 +117,7 @@ def _rollout_input(
         freeing=record.freeing,
         quiet_since=epoch(record.progress_time) if record.progress_time else snapshot.now,
         # A rollback takes back GPUs that it held a moment ago, so it waits for no new nodes.
-        capacity_wait=0.0 if record.failure or record.rolling_back else seconds(spec.rollout.capacity_wait),
+        capacity_wait=0.0 if urgent else seconds(spec.rollout.capacity_wait),
         allow_downtime=spec.rollout.allow_downtime,
         obstacle=diagnose_claims(snapshot),
     )
@@ -171,6 +187,7 @@ def _decide_counts(snapshot: Snapshot, decisions: Decisions, record: RolloutStat
         or (None if done else late)
         or link.stalled,
         link=link,
+        planned=rollout_input,
     )
 
 

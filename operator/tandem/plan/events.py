@@ -27,6 +27,10 @@ def scales(before: Status, after: Status) -> Iterator[tuple[str, Scale]]:
 
 def _rollout(before: Status, after: Status) -> Iterator[Event]:
     old, new = before.rollout, after.rollout
+    if (held := after.rollback) and held.request != (before.rollback and before.rollback.request):
+        yield Event("Normal", "RollbackStarted", f"holding revision {held.revision} in place of {held.spec_revision}")
+    if before.rollback and not after.rollback:
+        yield Event("Normal", "RollbackEnded", f"revision {before.rollback.revision} is no longer held")
     if after.update_revision != before.update_revision:
         yield Event("Normal", "RolloutStarted", f"rolling out revision {after.update_revision}")
     if new and new.canary_passed_time and not (old and old.canary_passed_time):

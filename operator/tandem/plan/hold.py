@@ -22,7 +22,7 @@ _UNWATCHED = 60.0
 
 def is_judged(snapshot: Snapshot, record: RolloutStatus, stable: str | None) -> bool:
     """Revisions that serve different names do not share their traffic, so there is nothing to compare."""
-    if record.failure or stable is None or stable == record.revision:
+    if record.failure or stable is None or stable == record.revision or snapshot.rollback:
         return False
     return snapshot.revisions[stable].served_name == snapshot.revisions[record.revision].served_name
 
@@ -91,6 +91,10 @@ def advance(snapshot: Snapshot, record: RolloutStatus, stable: str | None) -> Ro
         record = record.model_copy(update={"traffic": _to_store(record.traffic, seen)})
     if since is None:
         return record
+    if snapshot.rollback:
+        return record.model_copy(
+            update={"hold_passed_time": record.hold_passed_time or timestamp(now), "doubt_time": None}
+        )
     since_watched = max(since, _resumed(record))
     if judged and seen is None:
         # Time in which nobody looked must not run the hold or a doubt out.

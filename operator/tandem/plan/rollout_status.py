@@ -42,6 +42,8 @@ def resume(snapshot: Snapshot, update: str) -> RolloutStatus:
     spec, stored = snapshot.spec, snapshot.status.rollout
     retry = snapshot.owner.annotations.get(keys.RETRY_ANNOTATION)
     attempt = digest([spec.rollout.model_dump(exclude_defaults=True), spec.gpu.budget, retry])[:8]
+    if snapshot.rollback:
+        attempt = digest([attempt, str(snapshot.rollback)])[:8]
     if stored and stored.revision == update and stored.attempt.startswith(attempt):
         if stored.failed_slo in (None, _slo_digest(snapshot)):
             return stored

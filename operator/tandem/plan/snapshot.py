@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 from tandem.api import keys
 from tandem.api.adapters import HeldAdapter
 from tandem.api.fidelity import FidelityStatus
+from tandem.api.history import RollbackRequest
 from tandem.api.problems import Refusal
 from tandem.api.resource import InferenceDeployment, Metadata
 from tandem.api.revision import Revision
@@ -19,6 +20,7 @@ from tandem.api.status import Failure, Status
 from tandem.api.traffic import LiveTraffic
 from tandem.autoscaling.policy import Recommendation
 from tandem.manifests import names
+from tandem.plan import rollback_request
 from tandem.plan.conditions import ConditionState
 from tandem.plan.observed import Child, Pod, Service, StoredRevision, Workload
 from tandem.plan.replicas import PoolReplicas, pool_replicas
@@ -118,8 +120,22 @@ class Snapshot:
         return {found.revision: found for found in sorted(self.all(StoredRevision), key=lambda found: found.sequence)}
 
     @cached_property
+    def rollback_verdict(self) -> rollback_request.Verdict:
+        if not (value := self.owner.annotations.get(keys.ROLLBACK_ANNOTATION)):
+            return rollback_request.Verdict()
+        running = {name for name, _ in self._workers}
+        return rollback_request.judge(value, self.status, self.requested, self.stored_revisions, running)
+
+    @property
+    def rollback(self) -> RollbackRequest | None:
+        """The rollback by hand that holds."""
+        return self.rollback_verdict.holds
+
+    @cached_property
     def update(self) -> str | None:
-        """The revision of the latest spec that was accepted."""
+        """The revision that a rollback holds, or else that of the latest spec that was accepted."""
+        if self.rollback:
+            return self.rollback.revision
         stored = self.stored_revisions
         known = (self.requested, self.status.update_revision, *reversed(stored))
         return next((name for name in known if name in stored and stored[name].readable), None)

@@ -12,7 +12,7 @@ from tandem.api.spec import Spec
 from tandem.api.status import Condition, Failure, ResolvedStatus, Status
 from tandem.api.units import timestamp
 from tandem.manifests import names, network, services
-from tandem.plan import adapters, bucket_check, hold, image_pull, link_test, racks, slo
+from tandem.plan import adapters, bucket_check, history, hold, image_pull, link_test, racks, rollback, slo
 from tandem.plan.conditions import Cause, ConditionState, Reason
 from tandem.plan.decisions import Decisions
 from tandem.plan.diagnosis import (
@@ -183,6 +183,9 @@ def _states(
         ready = ConditionState(
             "True", Reason.SLEEPING, f"no request for {spec.idle_timeout}; the next one wakes the workers"
         )
+    elif snapshot.rollback:
+        message = f"revision {decisions.goal} is serving in place of the spec's, after `tandem rollback`"
+        ready = ConditionState("True", Reason.ROLLED_BACK, message)
     else:
         ready = ConditionState(
             "True",
@@ -198,7 +201,9 @@ def _states(
         if stalled
         else ConditionState("False", Reason.NOT_STALLED),
     }
-    if spec.disaggregated:
+    if held := rollback.record(snapshot):
+        states["RolledBack"] = rollback.condition(held, snapshot)
+    if rollback.is_disaggregated(snapshot):
         last_known = _last_known(snapshot, "KVTransferHealthy", ConditionState("Unknown", Reason.NO_EVIDENCE))
         states["KVTransferHealthy"] = snapshot.probes.transfer or last_known
     if spec.slo.ttft or spec.slo.itl:
@@ -221,7 +226,8 @@ def condition(before: Status, kind: str, state: ConditionState, generation: int,
 
 
 def _warnings(snapshot: Snapshot, decisions: Decisions) -> Iterator[str]:
-    if snapshot.update:
+    yield from rollback.warnings(snapshot)
+    if snapshot.update and not snapshot.rollback:  # These take the spec and the revision to belong together.
         # While no worker is wanted, the nodes may well have been scaled away.
         nodes = snapshot.nodes if any(pool.desired_replicas for pool in decisions.pools.values()) else None
         yield from spec_warnings(snapshot.spec, snapshot.revisions[snapshot.update], nodes)
@@ -285,6 +291,9 @@ def build_status(snapshot: Snapshot, decisions: Decisions, router_stamp: str, re
         pools=dict(decisions.pools),
         warnings=list(_warnings(snapshot, decisions)),
         rollout=decisions.rollout,
+        history=history.advance(snapshot, decisions),
+        rollback=rollback.record(snapshot),
+        ended_rollback=snapshot.rollback_verdict.ended,
         fidelity=next(measured, snapshot.status.fidelity),
         adapters=served,
         link_test=snapshot.status.link_test if snapshot.spec.paused else decisions.link.record,
@@ -297,7 +306,8 @@ def durable_decisions(status: Status, spec: Spec) -> object:
     """The part of a status that cannot be observed again, and so has to be stored before it is acted on."""
     fixed = {role for role, pool in spec.pools.items() if pool.autoscaling is None}
     counts = {role: pool.desired_replicas for role, pool in status.pools.items() if role not in fixed}
-    return counts, status.current_revision, status.rollout, status.sleep, status.group_restarts, status.link_test
+    rollouts = status.current_revision, status.rollout, status.rollback, status.ended_rollback
+    return counts, rollouts, status.sleep, status.group_restarts, status.link_test
 
 
 def unreadable_spec_status(before: Status, body: Json, error: ValidationError, now: float) -> Status:

@@ -19,7 +19,7 @@ from tandem.engines.base import Report, Worker
 from tandem.engines.registry import ENGINES
 from tandem.manifests import buckets, fast_start, image_volumes, weights, workers
 from tandem.manifests.weights import DRAFT, MODEL
-from tandem.revision import identity
+from tandem.revision import fields, identity
 from tandem.revision.identity import revision_name
 from tandem.sizing import catalog, precision
 from tandem.sizing.checkpoint import Checkpoint, weighed
@@ -43,6 +43,8 @@ class Lookups:
     nodes: Sequence[Node] | None = None
     warnings: tuple[str, ...] = ()
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    facts: ModelFacts | None = None
+    """What an earlier revision knew of the same model, for a caller that has no `config`."""
 
 
 class Commits(NamedTuple):
@@ -119,6 +121,7 @@ def freeze(deployment: InferenceDeployment, lookups: Lookups, site: Site, previo
         warnings=tuple(dict.fromkeys(report.warnings)),
         image_probe=images.probe(spec, facts),
         facts=catalog.store(facts),
+        written=fields.written(deployment),
     )
     limits.check_revision(spec, revision, len(lookups.nodes or ()))
     return revision
@@ -132,7 +135,7 @@ def _facts(spec: Spec, lookups: Lookups, report: Report) -> ModelFacts | None:
     if spec.engine.name == "mocker":
         return None
     if lookups.config is None:
-        return catalog.lookup(spec.model.name)
+        return lookups.facts or catalog.lookup(spec.model.name)
     claimed = precision.hinted(spec.model.name) or precision.named(spec.model.quantization or "")
     try:
         return weighed(from_config(lookups.config), lookups.checkpoint, claimed)

@@ -25,6 +25,7 @@ from tests.engines import hub
 from tests.integration import parked
 from tests.integration.releases.installed import documents
 from tests.integration.serving import MODEL, bound_claim, edit, load, manifest, status, uids, workers
+from tests.integration.test_revisions import report, run
 
 SERVING = {
     "chat": {
@@ -291,6 +292,16 @@ def test_its_revisions_scale_are_rolled_back_to_and_are_rolled_out_from_and_to(n
     assert lost(upgrade.before.statuses["chat"]["resolved"], status(ns)["resolved"]) == []
 
     edit(ns, decode={"extraArgs": None})
+    with load(ns.service_url("wide"), clients=1):
+        assert f"rolling back to revision {released['wide']}" in run(ns, "rollback", "wide")
+        assert ns.wait_for("wide", reason="RolledBack")["status"]["currentRevision"] == released["wide"]
+    assert [each["summary"] for each in report(ns, "history", "wide")["revisions"]] == [
+        "completed",
+        "rolled back by hand",
+    ]
+    _, failed = report(ns, "history", "failed")["revisions"]
+    assert failed["summary"] == "rolled back (CrashLoopBackOff)"
+    assert [change["to"][-1] for change in failed["changes"]] == ["--no-such-flag"]
     assert ns.wait_for("chat")["status"]["currentRevision"] == released["chat"]
     assert chat(ns.service_url("chat"), MODEL).ok
 

@@ -1388,8 +1388,8 @@ spec:
                 items:
                   properties:
                     type:
-                      description: '`Ready`, `Available`, `Reconciling`, `Stalled`, `SLOMet`, `KVTransferHealthy`, `AdaptersReady`
-                        or `GatewayRouteReady`.'
+                      description: '`Ready`, `Available`, `Reconciling`, `Stalled`, `SLOMet`, `KVTransferHealthy`, `AdaptersReady`,
+                        `GatewayRouteReady` or `RolledBack`.'
                       type: string
                     status:
                       description: Whether it holds.
@@ -1429,7 +1429,7 @@ spec:
                 description: 'The last revision that was rolled out whole: the one that a rollback restores.'
               updateRevision:
                 type: string
-                description: The revision of the latest accepted spec.
+                description: The revision of the latest accepted spec, or the one that `tandem rollback` holds.
               resolved:
                 properties:
                   modelCommit:
@@ -1704,6 +1704,62 @@ spec:
                 - revision
                 type: object
                 description: The rollout under way, or the one that failed.
+              history:
+                description: How the last rollout of each stored revision ended, oldest first.
+                items:
+                  properties:
+                    revision:
+                      description: Its name.
+                      type: string
+                    previous:
+                      type: string
+                      description: The revision that it followed.
+                    outcome:
+                      type: string
+                      description: '`InProgress`, `Completed`, `Superseded`, `RolledBack` or `Failed`. Absent if not recorded.'
+                    reason:
+                      type: string
+                      description: Why it failed, or `Manual`.
+                    message:
+                      type: string
+                      description: The same in words.
+                    time:
+                      type: string
+                      description: When it got that outcome.
+                    replicas:
+                      additionalProperties:
+                        type: integer
+                      type: object
+                      description: Its counts when it last served alone.
+                  required:
+                  - revision
+                  type: object
+                type: array
+              rollback:
+                properties:
+                  request:
+                    description: The annotation's value.
+                    type: string
+                  revision:
+                    description: The revision that is held.
+                    type: string
+                  specRevision:
+                    description: The spec's own. The hold ends when the spec names another.
+                    type: string
+                  replicas:
+                    additionalProperties:
+                      type: integer
+                    description: The counts to keep if the spec's are for another layout.
+                    type: object
+                required:
+                - request
+                - revision
+                - specRevision
+                type: object
+                description: What `tandem rollback` holds.
+              endedRollback:
+                type: string
+                description: A request of `tandem rollback` that an edit has ended.
               fidelity:
                 properties:
                   revision:
