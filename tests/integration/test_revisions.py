@@ -1,4 +1,4 @@
-"""`tandem diff`, `history` and `rollback`, against a real API server and real routers. tests/unit/plan has the breadth."""
+"""`tandem diff`, `history` and `rollback`, against a real API server and real routers."""
 
 import json
 

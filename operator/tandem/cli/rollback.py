@@ -50,7 +50,7 @@ def command(
             _annotate(found, None)
         done = "is no longer held, and follows" if snapshot.rollback else "unchanged: it follows"
         click.echo(f"{subject} {done} its spec, revision {revision}")
-    elif snapshot.rollback and snapshot.rollback.revision == revision and not _failed(snapshot):
+    elif _taken_up(snapshot) and snapshot.update == revision and not _failed(snapshot):
         click.echo(f"{subject} unchanged: revision {revision} is held already")
     else:
         _annotate(found, str(RollbackRequest(revision, snapshot.requested, timestamp(snapshot.now))))
@@ -73,17 +73,23 @@ def _annotate(found: target.Target, request: str | None) -> None:
         time.sleep(0.1)
 
 
+def _taken_up(snapshot: Snapshot) -> bool:
+    held = snapshot.status.rollback
+    return held is not None and held.request == str(snapshot.rollback)
+
+
 def _failed(snapshot: Snapshot) -> bool:
-    return bool(snapshot.status.rollout and snapshot.status.rollout.failure)
+    return bool(_taken_up(snapshot) and snapshot.status.rollout and snapshot.status.rollout.failure)
 
 
 def _last_good(snapshot: Snapshot, listing: str) -> str:
     status, records = snapshot.status, history.records(snapshot)
     current = status.current_revision or ""
-    if snapshot.rollback and snapshot.rollback.revision != current and not _failed(snapshot):
+    arrived = _taken_up(snapshot) and snapshot.update == current and not status.rollout
+    if snapshot.rollback and not (arrived or _failed(snapshot)):
         return snapshot.rollback.revision  # Asked twice in a hurry, it goes back once.
-    if not snapshot.rollback and current in records and snapshot.update != current:
-        return current
+    if not snapshot.rollback and current in records and snapshot.requested != current:
+        return current  # The last edit is under way, has failed or was refused.
     names = list(records)
     earlier = [records[name] for name in names[: names.index(snapshot.update) if snapshot.update in records else 0]]
     usable = [record for record in earlier if snapshot.stored_revisions[record.revision].readable]

@@ -23,7 +23,7 @@ REVISIONS = kinds.KNOWN["apps/v1", "ControllerRevision"]
 
 def children(found: Target, wanted: Iterable[kinds.Kind]) -> list[Json]:
     """Without what other controllers make with the same labels, such as a StatefulSet's own ControllerRevisions."""
-    selector, bodies = f"{kinds.CHILD_SELECTOR},{keys.DEPLOYMENT_LABEL}={found.name}", []
+    selector, bodies = f"{kinds.CHILD_SELECTOR},{keys.DEPLOYMENT_LABEL}={found.name}", list[Json]()
     for kind in wanted:
         items = found.cluster.items(kind.path(found.namespace), labelSelector=selector)
         if items is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from functools import cache, reduce
+from functools import cache
 from typing import Any
 
 from pydantic import ValidationError
@@ -25,7 +25,7 @@ def _body(deployment: InferenceDeployment) -> Json:
 
 
 def _at(body: Json, path: Path) -> Any:
-    return reduce(lambda value, key: (value or {}).get(key), path, body)
+    return _at(body.get(path[0]) or {}, path[1:]) if path[1:] else body.get(path[0])
 
 
 def _paths(old: Any, new: Any, path: Path) -> Iterator[Path]:

@@ -78,7 +78,7 @@ def _resolved(revision: Revision) -> Json:
     resolved = revision.resolved
     found = {"modelCommit": resolved.model_commit, "draftCommit": resolved.draft_commit}
     found |= {"engineImage": resolved.engine_image, "routerImage": resolved.router_image}
-    found |= {"transport": resolved.fabric and resolved.fabric.transport}
+    found |= {"transport": resolved.fabric.transport if resolved.fabric else None}
     for role, pool in resolved.pools.items():
         sizes = [f"{name} {size}" for name, size in pool.layout if size > 1 or name == "tensor"]
         found[role] = ", ".join(sizes) + (f" on {pool.gpu_type}" if pool.gpu_type else "")

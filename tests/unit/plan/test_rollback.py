@@ -126,6 +126,15 @@ def test_no_gate_holds_it_back_even_when_git_catches_up_half_way():
     assert cluster.condition("Ready").reason == "Serving"
 
 
+def test_an_edit_that_the_operator_has_yet_to_see_is_what_is_rolled_back():
+    cluster, _, second = through("v1", "v2")
+    before = uids(cluster)
+    cluster.edit(engine={"image": "v3"})
+    assert roll_back(cluster) == second
+    cluster.run(100)
+    assert uids(cluster) == before and cluster.holds("Ready")
+
+
 def test_with_no_spare_gpus_it_does_not_wait_for_nodes():
     cluster, first, _ = through("v1", "v2")
     cluster.others = {"node-0": 60}
@@ -140,6 +149,8 @@ def test_during_a_rollout_it_keeps_the_old_pods():
     cluster.edit(engine={"image": "v2"})
     cluster.until(lambda: cluster.condition("Ready").reason == "AwaitingPromotion")
     assert roll_back(cluster) == first
+    cluster.reconcile()
+    assert choose(cluster.snapshot(), None, force=False) == first
     assert uids(cluster.ready()) == before
     assert outcomes(cluster) == [(first, "completed"), (cluster.requested, "rolled back by hand")]
 
