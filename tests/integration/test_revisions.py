@@ -46,7 +46,7 @@ def test_an_edit_is_foreseen_and_a_rollback_loses_no_stream_and_outlasts_gates_a
     assert diff(ns, good)["action"] == "None"
     assert "no earlier revision" in run(ns, "rollback", "chat", code=1)
 
-    bad, routers = manifest(engine={"name": "mocker", "image": "second"}), uids(ns.pods("chat", keys.ROUTER))
+    bad, routers = manifest(prefill=None), uids(ns.pods("chat", keys.ROUTER))
     found = diff(ns, bad, "--fail-on-restart", code=3)
     assert (found["restartsWorkers"], found["restartsRouters"]) == (True, False)
     apply(ns, bad)
@@ -70,9 +70,10 @@ def test_an_edit_is_foreseen_and_a_rollback_loses_no_stream_and_outlasts_gates_a
         (first, "completed"),
         (second, "rolled back by hand"),
     ]
-    assert changed(listed[1]) == {"spec.engine.image": "second"}
-    assert "spec.engine.image: (unset) -> second" in run(ns, "history", "chat")
+    assert changed(listed[1]) == {"spec.prefill": None, "resolved.prefill": None, "resolved.transport": None}
+    assert "spec.prefill: {} -> (unset)" in run(ns, "history", "chat")
 
+    wait_until(lambda: len(workers(ns)) == 2, "the last old worker to go")
     before = uids(workers(ns))
     sandbox.operator.stop()
     apply(ns, bad)

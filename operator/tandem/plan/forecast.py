@@ -76,6 +76,6 @@ def forecast(start: RolloutInput, *, slow_drains: bool = False) -> Forecast:
         if following == state:
             following = next((each for each in _events(state, step.closing, slow_drains) if each != state), state)
         idle = idle + 1 if following == state else 0
-        state = replace(following, kept=step.kept, freeing=step.freeing, now=state.now + 1)
+        state = replace(following, kept=step.kept, freeing=step.freeing, now=state.now + idle * planner.SETTLE)
         peak, blocked = max(peak, _held(state)), step.blocked
     return Forecast(_held(start), peak, _held(state), blocked)

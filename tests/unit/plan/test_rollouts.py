@@ -198,12 +198,12 @@ def test_going_to_aggregated_and_back_is_a_rollout_like_any_other():
 
 def test_history_is_bounded_and_the_restart_annotation_replaces_the_workers():
     cluster = serving(1, 1)
-    for turn in range(9):
+    for turn in range(12):
         before = uids(cluster)
         cluster.annotate(keys.RESTART_ANNOTATION, str(turn))
         assert not before & uids(cluster.ready())
     cluster.run(10)
-    assert len(cluster.kinds("ControllerRevision")) == 6
+    assert len(cluster.kinds("ControllerRevision")) == 11
 
 
 def test_a_new_served_name_draws_a_warning():
