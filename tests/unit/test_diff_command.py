@@ -25,8 +25,8 @@ def manifest(name="qwen", annotations=None, **spec):
 def diff(tmp_path):
     def run(old, new, *flags, code=0):
         for name, bodies in (("old", old), ("new", new)):
-            (tmp_path / name).write_text(yaml.safe_dump_all(bodies))
-        arguments = ["diff", "--from", str(tmp_path / "old"), "-f", str(tmp_path / "new"), *flags]
+            (tmp_path / name).write_text(yaml.safe_dump_all(bodies or ()))
+        arguments = ["diff", "--from", "/dev/null" if old is None else str(tmp_path / "old"), "-f", str(tmp_path / "new"), *flags]
         result = CliRunner().invoke(cli, arguments, env={"KUBECONFIG": "/dev/null"}, catch_exceptions=False)
         assert result.exit_code == code, result.output
         return json.loads(result.stdout) if "json" in flags else result.output
@@ -47,7 +47,7 @@ def test_each_deployment_of_a_file_has_its_own_answer(diff):
     ]
     assert added["gpus"]["now"] == 0 < added["gpus"]["peak"] == same["gpus"]["now"] < edited["gpus"]["peak"]
     assert found["peakGpus"] == sum(each["gpus"]["peak"] for each in (same, edited, added))
-    assert diff([], new[:1], "-o", "json")["deployments"][0]["action"] == "Create"
+    assert diff(None, new[:1], "-o", "json")["deployments"][0]["action"] == "Create"
 
 
 @pytest.mark.parametrize(
@@ -87,11 +87,12 @@ def test_restarts_are_told_even_where_only_the_operator_knows_the_model(diff):
 def test_bad_input_exits_1_with_its_line(diff):
     assert "spec.decode.parallelism" in diff([manifest()], [manifest(decode={"parallelism": {"tensor": 3}})], code=1)
     assert "old:" in diff([manifest(decod={})], [manifest()], code=1)
-    assert "no InferenceDeployment found" in diff([], [], code=1)
+    assert "use --from /dev/null" in diff([], [manifest()], code=1)
+    assert "no InferenceDeployment found" in diff(None, [], code=1)
     placed = manifest() | {"metadata": {"name": "qwen", "namespace": "a"}}
-    assert "leave out -n" in diff([], [placed], "-n", "b", code=1)
-    assert "defined twice" in diff([], [placed, manifest()], "-n", "a", code=1)
-    assert "uses no cluster" in diff([], [placed], "--context", "b", code=2)
+    assert "leave out -n" in diff(None, [placed], "-n", "b", code=1)
+    assert "defined twice" in diff(None, [placed, manifest()], "-n", "a", code=1)
+    assert "uses no cluster" in diff(None, [placed], "--context", "b", code=2)
 
 
 def test_a_value_cannot_drive_the_terminal_and_a_long_list_shows_what_differs(diff):

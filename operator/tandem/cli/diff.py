@@ -1,6 +1,7 @@
 """`tandem diff`."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -76,7 +77,7 @@ def command(
         placed = _by_name(manifests, namespace, cluster.namespace)
         outcomes = [_live(Target(cluster, *key), each, lookups, field_manager) for key, each in placed.items()]
     else:
-        outcomes = list(_offline(read_contents(old_path), contents, namespace, lookups))
+        outcomes = list(_offline(_read_old(old_path), contents, namespace, lookups))
     for endpoint in contents.endpoints:
         click.echo(f"warning: {keys.ENDPOINT_KIND} {endpoint.metadata.name} is not compared", err=True)
     report = diff_view.as_json(outcomes)
@@ -105,6 +106,14 @@ def _placed(manifest: Manifest, namespace: str) -> InferenceDeployment:
     return manifest.deployment.model_copy(
         update={"metadata": manifest.metadata.model_copy(update={"namespace": namespace})}
     )
+
+
+def _read_old(path: str) -> Contents:
+    """A failed `git show` leaves an empty file, against which nothing would ever restart."""
+    old = read_contents(path)
+    if not (old.deployments or old.endpoints or old.others or path == os.devnull):
+        raise InputError(f"{old.source}: it is empty; if there is no earlier manifest, use --from {os.devnull}")
+    return old
 
 
 def _offline(old: Contents, new: Contents, namespace: str | None, lookups: Lookups) -> Iterator[Outcome]:
