@@ -174,7 +174,10 @@ def _reclaim_options(state: RolloutInput, kept: Counts, wanted: dict[str, int]) 
     if state.budget is None:
         return []
     short = [(sum(way.values()) - _room(state, state.budget), len(way)) for way in ways]
-    return [_Shortfall({ANY: gpus}, gain) for gpus, gain in short] if all(gpus > 0 for gpus, _ in short) else []
+    # An old pool that has yet to grow would take the room before there is enough for the whole pair.
+    pools = ((count, state.revisions[name].pools[role]) for name in kept for role, count in kept[name].items())
+    owed = sum(max(0, count - pool.replicas) * pool.gpus for count, pool in pools)
+    return [_Shortfall({ANY: gpus + owed}, gain) for gpus, gain in short] if all(gpus > 0 for gpus, _ in short) else []
 
 
 def _defer_unplaceable(state: RolloutInput, kept: Counts, wanted: dict[str, int]) -> dict[str, int]:

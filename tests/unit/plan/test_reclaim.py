@@ -154,3 +154,11 @@ def test_gpus_freed_for_one_edit_go_back_when_the_next_cannot_be_placed(budget):
     cluster.until(lambda: len(cluster.pods(revision=good, ready=True)) == 4, seconds=120)
     never_dips(cluster, prefill=2, decode=2)
     cluster.run(600)
+
+
+def test_gpus_that_are_freed_for_the_canary_do_not_go_to_an_old_pool_that_grows():
+    cluster = serving(prefill=8, decode=2, gpu={"budget": 20})
+    cluster.edit(decode={"parallelism": {"tensor": 4}})
+    cluster.ready().edit(engine={"image": "v2"}, prefill={"replicas": 4}, decode={"replicas": 4})
+    cluster.until(lambda: cluster.holds("Ready") or cluster.holds("Stalled"))
+    assert cluster.holds("Ready"), cluster.condition("Stalled")
