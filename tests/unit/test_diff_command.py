@@ -26,7 +26,14 @@ def diff(tmp_path):
     def run(old, new, *flags, code=0):
         for name, bodies in (("old", old), ("new", new)):
             (tmp_path / name).write_text(yaml.safe_dump_all(bodies or ()))
-        arguments = ["diff", "--from", "/dev/null" if old is None else str(tmp_path / "old"), "-f", str(tmp_path / "new"), *flags]
+        arguments = [
+            "diff",
+            "--from",
+            "/dev/null" if old is None else str(tmp_path / "old"),
+            "-f",
+            str(tmp_path / "new"),
+            *flags,
+        ]
         result = CliRunner().invoke(cli, arguments, env={"KUBECONFIG": "/dev/null"}, catch_exceptions=False)
         assert result.exit_code == code, result.output
         return json.loads(result.stdout) if "json" in flags else result.output

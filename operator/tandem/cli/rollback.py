@@ -12,6 +12,7 @@ from tandem.cli import history as history_command
 from tandem.cli import kube, stored, target
 from tandem.cli.errors import InputError
 from tandem.cli.terminal import plain
+from tandem.manifests import workloads
 from tandem.plan import history
 from tandem.plan.snapshot import Snapshot
 
@@ -132,8 +133,12 @@ def notes(snapshot: Snapshot, revision: str) -> Iterator[str]:
     )
     if record.outcome in (None, SUPERSEDED):
         said = history_command.outcome(record)
-        yield f"Its last rollout is {said}, so it may never have served. It is probed before it takes requests."
-    served = snapshot.stored_revisions[revision].open().served_name
+        yield f"Its last rollout is {said}, so it may never have served."
+    frozen = snapshot.stored_revisions[revision].open()
+    if not workloads.can_hide(frozen) and revision != snapshot.status.current_revision:
+        lost = ", and a few of the first can get 503" if keys.PREFILL in frozen.templates else ""
+        yield f"Release 0.1.0 stored it, so it takes requests as soon as it is ready, before its probe{lost}."
+    served = frozen.served_name
     if current and served != current.served_name:
         yield f"It serves the model as {served}, so clients that ask for {current.served_name} will get 404."
     if snapshot.spec.paused or snapshot.spec.suspend:

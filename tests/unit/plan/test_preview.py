@@ -1,15 +1,17 @@
 """What `tandem diff` predicts, against what the model cluster then does."""
 
 import random
+from contextlib import suppress
 
 import pytest
 
 from tandem.api import keys
 from tandem.api.problems import Refusal
 from tandem.api.resource import InferenceDeployment
+from tandem.cli.errors import InputError
 from tandem.plan.preview import as_probed, at_rest, preview
 from tandem.revision.freeze import Lookups
-from tests.unit.plan.rolling import serving
+from tests.unit.plan.rolling import always_serves, serving
 from tests.unit.plan.test_rollback import roll_back, through
 from tests.unit.plan.virtual import VirtualCluster
 
@@ -204,3 +206,24 @@ def test_what_the_operator_refuses_is_refused(edit):
         predict(cluster)
     assert not predict(cluster, **dict.fromkeys(edit) | {"gpu": {"budget": None}}).restarts_workers
     assert follow(cluster)[:2] == (False, False)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rollbacks_and_edits_at_any_moment_keep_the_budget_and_a_whole_pair(seed):
+    chance = random.Random(seed)
+    cluster = serving(chance.randint(1, 4), chance.randint(1, 4), nodes=[1000], gpu={"budget": 40})
+    always_serves(cluster)
+    for _ in range(12):
+        if chance.random() < 0.4:
+            with suppress(InputError):
+                roll_back(cluster, chance.choice([None, chance.choice(cluster.status.history).revision]), force=True)
+        else:
+            edit = chance.choice([some_edit(chance), some_edit(chance), {"engine": {"image": "crash"}}])
+            predict(cluster, **edit | {"gpu": {"budget": 40}})
+        for _ in range(chance.choice([1, 5, 30])):
+            cluster.reconcile(chance.choice([None, None, 1, 2]))
+            cluster.tick()
+            assert cluster.gpus_held() <= 40
+    cluster.edit(engine={"image": "last"}, gpu={"budget": None})
+    cluster.until(lambda: cluster.holds("Ready"), 1800)
+    assert {pod.revision for pod in cluster.pods()} == {cluster.requested} and cluster.status.rollback is None

@@ -305,4 +305,5 @@ def test_what_the_release_stored_has_a_history_and_can_be_returned_to(finished):
     changes = history_command.changes(snapshot, old, new)
     assert changes[0].path == "resolved.engineImage" and {change.new for change in changes} == {"v2"}
     assert choose(snapshot, None, force=False) == old
-    assert ("not recorded" in next(notes(snapshot, old))) == finished
+    told = " ".join(notes(snapshot, old))
+    assert ("not recorded" in told) == ("503" in told) == finished
