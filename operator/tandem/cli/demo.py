@@ -114,15 +114,16 @@ class _Demo:
         sandbox, name = namespace.sandbox, self._metadata.name
         kubectl = shlex.join([str(sandbox.kubectl_path), "-n", namespace.name])
         tandem = sys.argv[0] if Path(sys.argv[0]).name == "tandem" else "tandem"
-        status = shlex.join([tandem, "status", name, "-n", namespace.name, f"--kubeconfig={sandbox.kubeconfig}"])
+        where = shlex.join([name, "-n", namespace.name, f"--kubeconfig={sandbox.kubeconfig}"])
         click.echo(
             f"\nServing at {url}. Try, in another terminal:\n\n"
             f"  curl -N {url}/v1/chat/completions -H 'Content-Type: application/json' \\\n"
             f"    -d {shlex.quote(json.dumps(body))}\n"
             f"  {kubectl} get idep,pods\n"
             f"  {kubectl} edit idep {name}\n"
-            f"  {status}\n\n"
-            f"Logs are in {sandbox.state}/logs and {namespace.log_dir}. Ctrl-C stops everything."
+            f"  {shlex.quote(tandem)} status {where}\n"
+            f"  {shlex.quote(tandem)} logs {where}\n\n"
+            f"The operator's log is in {sandbox.state}/logs. Ctrl-C stops everything."
         )
 
 

@@ -119,5 +119,6 @@ class EndpointDemo:
             f"  {curl}/chat/completions \\\n    -d {shlex.quote(json.dumps(body))}\n"
             f"  {kubectl} get iep,idep,pods\n"
             f"  {shlex.join(status)}\n\n"
-            f"Logs are in {self._sandbox.state}/logs and {self._namespace.log_dir}. Ctrl-C stops everything."
+            f"`tandem logs` takes the same arguments. The operator's log is in {self._sandbox.state}/logs. "
+            "Ctrl-C stops everything."
         )

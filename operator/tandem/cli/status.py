@@ -1,9 +1,11 @@
 """`tandem status`."""
 
+import json
 import sys
 import time
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from typing import TypeVar
 
 import click
 from rich.console import Group, RenderableType
@@ -12,31 +14,66 @@ from rich.live import Live
 from tandem.api import keys
 from tandem.api.base import Json
 from tandem.api.status import Status
-from tandem.cli import endpoint_view, kube, startup_view, target
+from tandem.cli import endpoint_view, kube, startup_view, status_json, status_list, target
 from tandem.cli.status_view import view
 from tandem.cli.terminal import as_text, plain, show
-from tandem.plan.observed import summarise
+from tandem.plan.observed import Child, summarise
 
 PERIOD = 2.0
 _LOG_BYTES = 4 << 20
 _CHILDREN = (("/api/v1", "pods"), ("/apis/apps/v1", "deployments"), ("/apis/apps/v1", "statefulsets"))
+_Look = TypeVar("_Look")
 
 
 @click.command("status")
-@click.argument("name")
+@click.argument("name", required=False)
 @click.option("-n", "--namespace", metavar="NAME", help="Default: the context's.")
+@click.option("-A", "--all-namespaces", "everywhere", is_flag=True, help="Without NAME: list those of every namespace.")
 @click.option("-w", "--watch", is_flag=True, help="Keep it up to date until interrupted or deleted.")
+@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", show_default=True)
 @kube.options
-def command(name: str, namespace: str | None, watch: bool, kubeconfig: str | None, context: str | None) -> None:
-    """Show a deployment's pools, revisions, conditions, warnings, scaling and start-up, or an endpoint's routes."""
-    found = target.find_either(name, namespace, kubeconfig, context)
+def command(
+    name: str | None,
+    namespace: str | None,
+    everywhere: bool,
+    watch: bool,
+    output: str,
+    kubeconfig: str | None,
+    context: str | None,
+) -> None:
+    """Show a deployment's pools, revisions, conditions, warnings, scaling and start-up, or an endpoint's routes.
+
+    Without NAME, list all deployments and endpoints.
+    """
+    if name is not None and everywhere:
+        raise click.UsageError("-A lists all deployments, so it takes no NAME; give -n to name the namespace")
     # In a log, ages would go stale, and would make every look differ from the last.
     ages = not watch or sys.stdout.isatty()
-    first = _look(found, found.read(), ages)
-    if not watch:
-        show(first)
-        return
-    looks = _looks(first, found, ages)
+    found: target.Target | status_list.Scope
+    if name is None:
+        found = status_list.scope(namespace, everywhere, kubeconfig, context)
+        again: Callable[[], Json | None] = found.read
+        as_view, as_json = partial(status_list.view, found), status_list.as_json
+    else:
+        found = target.find_either(name, namespace, kubeconfig, context)
+        again = partial(found.cluster.get, found.path)
+        as_view, as_json = partial(_look, found, ages=ages), partial(_as_json, found)
+    body = found.read()
+    if output == "json":
+        if watch:
+            _watch_json(as_json(body), again, as_json)
+        else:
+            click.echo(json.dumps(as_json(body), indent=2))
+    elif watch:
+        _watch(as_view(body), again, as_view)
+    else:
+        show(as_view(body))
+    if watch:
+        click.echo(f"{found} was deleted", err=output == "json")
+
+
+def _watch(first: RenderableType, again: Callable[[], Json | None], draw: Callable[[Json], RenderableType]) -> None:
+    looks = (Group(look, "", plain(doubt, "red")) if doubt else look for look, doubt in _looks(first, again, draw))
     if sys.stdout.isatty():
         with Live(auto_refresh=False) as live:
             for look in looks:
@@ -47,13 +84,35 @@ def command(name: str, namespace: str | None, watch: bool, kubeconfig: str | Non
             if text != last:
                 click.echo(f"---\n{text}" if last else text)
             last = text
-    click.echo(f"{found} was deleted")
+
+
+def _watch_json(first: Json, again: Callable[[], Json | None], describe: Callable[[Json], Json]) -> None:
+    """A line for each change."""
+    last, doubted = None, ""
+    for look, doubt in _looks(first, again, describe):
+        if look != last:
+            click.echo(json.dumps(look))
+        if doubt and doubt != doubted:
+            click.echo(plain(doubt).plain, err=True)
+        last, doubted = look, doubt
 
 
 def _look(found: target.Target, body: Json, ages: bool) -> RenderableType:
-    cluster, namespace, name = found.cluster, found.namespace, found.name
+    now = found.cluster.now() if ages else None
     if found.plural == keys.ENDPOINT_PLURAL:
-        return endpoint_view.view(body, cluster.now() if ages else None)
+        return endpoint_view.view(body, now)
+    children, reading = _details(found, body)
+    return view(body, children, now, reading)
+
+
+def _as_json(found: target.Target, body: Json) -> Json:
+    if found.plural == keys.ENDPOINT_PLURAL:
+        return status_json.endpoint(body)
+    return status_json.deployment(body) | status_json.details(body, *_details(found, body), found.cluster.now())
+
+
+def _details(found: target.Target, body: Json) -> tuple[list[Child] | None, dict[str, float | None]]:
+    cluster, namespace, name = found.cluster, found.namespace, found.name
     lists = [
         cluster.items(f"{api}/namespaces/{namespace}/{plural}", labelSelector=f"{keys.DEPLOYMENT_LABEL}={name}")
         for api, plural in _CHILDREN
@@ -61,7 +120,7 @@ def _look(found: target.Target, body: Json, ages: bool) -> RenderableType:
     children = None if None in lists else [summarise(item) for items in lists for item in items or ()]
     starts = [pool.startup for pool in Status.model_validate(body.get("status") or {}).pools.values() if pool.startup]
     reading = {one.pod: _reading_seconds(cluster, namespace, one.pod, one.creation_time) for one in starts}
-    return view(body, children, cluster.now() if ages else None, reading)
+    return children, reading
 
 
 @lru_cache(maxsize=16)
@@ -74,18 +133,19 @@ def _reading_seconds(cluster: kube.Kube, namespace: str, pod: str, _created: str
         return None
 
 
-def _looks(first: RenderableType, found: target.Target, ages: bool) -> Iterator[RenderableType]:
-    last = first
-    yield first
+def _looks(
+    last: _Look, again: Callable[[], Json | None], describe: Callable[[Json], _Look]
+) -> Iterator[tuple[_Look, str]]:
+    """Each with a warning, if it is only the last one again."""
+    yield last, ""
     while True:
         time.sleep(PERIOD)
         try:
-            body = found.cluster.get(found.path)
-            look = None if body is None else _look(found, body, ages)
+            if (body := again()) is None:
+                return
+            last = describe(body)
         # An API server that has just started refuses everyone until it has loaded its roles.
         except (kube.Unreachable, kube.Forbidden) as error:
-            yield Group(last, "", plain(f"Out of date, still trying: {error.message}", "red"))
-            continue
-        if look is None:
-            return
-        yield (last := look)
+            yield last, f"Out of date, still trying: {error.message}"
+        else:
+            yield last, ""

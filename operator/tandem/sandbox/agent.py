@@ -61,6 +61,7 @@ class Agent:
 
     async def start_runner(self, state: str, server: str, pki: str, programs: Json) -> None:
         # Imported late, so that loading aiohttp overlaps with the API server's start.
+        from tandem.sandbox.runner import kubelet
         from tandem.sandbox.runner.dcgm import Exporter
         from tandem.sandbox.runner.kube import Kube
         from tandem.sandbox.runner.pods import Runner
@@ -71,6 +72,7 @@ class Agent:
         exporter = Exporter(runner.pods, kube.http)
         runner.on_network = exporter.answer_for
         self._started = runner, exporter
+        await kubelet.serve(runner.pods, Path(pki))
         self._keep(kube.watch("/api/v1/pods", runner.observe))
         self._keep(kube.watch("/apis/discovery.k8s.io/v1/endpointslices", self._observe_slice))
         self._keep(kube.watch("/api/v1/services", self._cluster_ips.observe))

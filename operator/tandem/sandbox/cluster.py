@@ -37,6 +37,7 @@ _CONTROLLERS = (
     "persistentvolume-binder", "persistentvolume-protection", "persistentvolumeclaim-protection", "replicaset",
     "resourceclaim", "resourcequota", "serviceaccount", "statefulset", "taint-eviction",
     "daemonset",  # It makes the index of pods by node, without which taint-eviction finds none.
+    "endpoints",  # The API server's proxy finds a Service's pods in these, and not in EndpointSlices.
 )  # fmt: skip
 _OPERATOR = (sys.executable, "-P", "-m", "tandem", "operator")
 _FIRST_OPERATOR_PORT = 18080

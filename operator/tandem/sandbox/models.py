@@ -61,6 +61,14 @@ def tokenizer(progress: Progress = to_stderr) -> Path:
     return cached(entry("tokenizer", _TOKENIZER_COMMIT, *_TOKENIZER_FILES), build)
 
 
+def one_file(name: str, revision: str, file: str, progress: Progress = to_stderr) -> Path:
+    def build(path: Path) -> None:
+        progress(f"Downloading {file} of {name} (first run only)")
+        _download(name, revision, file, path)
+
+    return cached(entry("file", name, revision, file), build) / file
+
+
 @dataclass(frozen=True)
 class HubModel:
     name: str

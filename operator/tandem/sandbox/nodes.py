@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tandem.api.base import Json
+from tandem.sandbox.addresses import HOST_IP, KUBELET_PORT
 
 GPU_RESOURCE = "nvidia.com/gpu"
 DCGM_NAMESPACE = "gpu-operator"
@@ -39,6 +40,8 @@ class StandInNode:
                 "capacity": offered,
                 "allocatable": offered,
                 "conditions": [{"type": "Ready", "status": "True", "reason": "StandIn"}],
+                "addresses": [{"type": "InternalIP", "address": HOST_IP}],
+                "daemonEndpoints": {"kubeletEndpoint": {"Port": KUBELET_PORT}},
             },
         }
 

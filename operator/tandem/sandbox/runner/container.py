@@ -25,6 +25,7 @@ from tandem.sandbox.runner.programs import (
     expand,
     host_environment,
 )
+from tandem.sandbox.runner.run_log import RunLog
 
 LOAD_ANNOTATION = "sandbox.tandem.dev/load-seconds"
 _AFTER_DELAY = ("/bin/sh", "-c", 'sleep -- "$0" && exec "$@"')
@@ -63,6 +64,9 @@ class Container:
         self.state: Json = {"waiting": {"reason": waiting}}
         self.child: Child | None = None
         self.has_run = False
+        self.latest_run: RunLog | None = None
+        self.previous_run: RunLog | None = None
+        """The one that `lastState` describes."""
         self._pod = pod
         self._init = init
         self._image = pod.programs.image(spec)
@@ -103,7 +107,7 @@ class Container:
             done = policy == "Never" or (self.succeeded and (policy == "OnFailure" or self.blocks))
             if done or self._stopping.is_set():
                 return
-            self._last_state = self.state
+            self._last_state, self.previous_run = self.state, self.latest_run
             if back_off:
                 message = f"back-off {back_off}s restarting failed container={self.spec['name']}"
                 self._enter({"waiting": {"reason": "CrashLoopBackOff", "message": message}})
@@ -155,25 +159,28 @@ class Container:
         if self._stopping.is_set():
             return
         delay = None if self._init else pod.body["metadata"].get("annotations", {}).get(LOAD_ANNOTATION)
-        log_start = self._log.stat().st_size if self._log.exists() else 0
+        written = RunLog(self._log)
         self._message.write_bytes(b"")
         command = [expand(word, self._variables) for word in command_of(self.spec)]
         self.child = child = self._spawn(command, self._log, (*_AFTER_DELAY, delay) if delay else ())
         self._restarts += self.has_run
-        self.has_run = True
+        self.has_run, self.latest_run = True, written
         started_at = timestamp()
         self._enter({"running": {"startedAt": started_at}})
         probes = asyncio.create_task(self._probe())
+        clock = asyncio.create_task(written.keep_time())
         try:
             code = await child.wait()
         finally:
             probes.cancel()
+            clock.cancel()
             child.signal(signal.SIGKILL)
+            written.end()
         ended = {"exitCode": code, "reason": "Error" if code else "Completed"}
         if message := self._message.read_bytes()[-4096:]:
             ended["message"] = message.decode(errors="replace")
         elif code and self.spec.get("terminationMessagePolicy") == "FallbackToLogsOnError":
-            ended["message"] = self._log_tail(log_start)
+            ended["message"] = self._log_tail(written.start)
         self.started.clear()
         self.ready = self.blocks and not code
         self._enter({"terminated": {**ended, "startedAt": started_at, "finishedAt": timestamp()}})

@@ -34,6 +34,7 @@ class Pod:
         self.context = PodContext(body, ip, folder, runner.kube, runner.programs, self._dirty.set)
         self.containers = [Container(self.context, spec, init=False) for spec in body["spec"]["containers"]]
         self._init = [Container(self.context, spec, init=True) for spec in body["spec"].get("initContainers", ())]
+        self.all_containers = (*self._init, *self.containers)
         self._namespace = f"/api/v1/namespaces/{body['metadata']['namespace']}"
         self._path = f"{self._namespace}/pods/{body['metadata']['name']}"
         self._start_time = timestamp()
