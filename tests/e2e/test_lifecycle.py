@@ -1,14 +1,17 @@
 """One release and one model, from install to uninstall. Each test also runs alone; the uninstall must come last."""
 
 import json
+import re
 import shutil
 from datetime import datetime
 
 import pytest
 import yaml
+from click.testing import CliRunner
 
 from benchmarks.faults.faults import Faults
 from tandem.api import keys
+from tandem.cli.main import cli
 from tandem.sandbox.errors import SandboxError
 from tests.e2e.cluster import is_ready, wait
 from tests.e2e.model import Model
@@ -53,6 +56,13 @@ def lives(pods):
     }
 
 
+def tandem(release, *args):
+    where = ("--kubeconfig", str(release.cluster.kubeconfig), "--namespace", release.models.name)
+    result = CliRunner().invoke(cli, [*args, *where], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
 def losses(traffic):
     assert traffic.streams
     return [stream for stream in traffic.streams if stream.lost]
@@ -66,6 +76,10 @@ def test_an_example_streams_through_its_service_under_restricted_pod_security(re
     stream = ask(release.models, status["url"], model.name)
     assert not stream.lost, stream
     assert stream.revisions == (status["currentRevision"],) * 2
+    (listed,) = json.loads(tandem(release, "status", "--output=json"))["deployments"]
+    assert (listed["name"], listed["ready"]) == (model.name, True)
+    last = tandem(release, "logs", model.name, "--role=router", "--tail=1", "--timestamps").splitlines()
+    assert last and all(re.match(rf"\[{model.name}-router-\S+\] \d{{4}}-\S+ ", line) for line in last), last
 
 
 def test_port_forward_reaches_the_routers_and_the_operator(release, model):
@@ -141,6 +155,9 @@ def test_a_replica_of_two_pods_finds_its_leader_and_is_replaced_whole(release, d
         log = release.models.kubectl("logs", follower["metadata"]["name"])
         assert f"resolved leader {leader['metadata']['name']}." in log
         assert f" to {leader['status']['podIP']}\n" in log
+        said = tandem(release, "logs", "wide", "--role=decode", "--since=1h")
+        assert f"[{follower['metadata']['name']}] rank 1 resolved leader " in said
+        assert f"[{leader['metadata']['name']}] " in said
         return leader, follower
 
     first = members_agree()

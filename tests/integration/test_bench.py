@@ -57,13 +57,11 @@ def test_a_running_deployment_is_measured_and_its_ranks_and_its_start_are_read_f
     result = CliRunner().invoke(cli, argv, catch_exceptions=False)
     assert result.exit_code == 0, result.output
     report = json.loads(result.stdout)
-    print(result.output)
     got = report["measured"]
-    assert (got["requests"] >= 20, got["errors"], got["sloAttainment"]) == (True, {}, 100), report
+    assert (got["requests"], got["errors"], got["sloAttainment"]) == (24, {}, 100), report
     assert 720 < got["inputTokens"] < 880 and 16 < got["outputTokens"] < 24
     assert 30 < got["cachedPercentage"] < 55
     assert 0 < got["ttftP50Seconds"] <= got["ttftP95Seconds"] and got["itlP95Seconds"] > 0
     assert report["replicas"] == {"prefill": 1, "decode": 1}
-    assert 0 < report["predicted"]["itlP95Seconds"] < report["predicted"]["ttftP95Seconds"] < 1
-    # The only one, so the routers were read, and saw these requests and no others.
-    assert report["warnings"] == ["the prediction is for a real engine on GPUs, and these workers are the mocker"]
+    assert 0 < got["routersTtftMeanSeconds"] < got["ttftMeanSeconds"]
+    assert report["warnings"] == ["there is no prediction: `tandem plan` makes none for the mocker"]

@@ -81,14 +81,15 @@ def test_following_goes_through_a_restart_a_new_pod_and_a_namesake_with_no_line_
 
         ns.delete("pod", "b", grace=0)
         start(ns, "b", "third")
-        wait_until(lambda: len(said("b")) >= 6, "the namesake")
+        wait_until(lambda: said("b").count("same") >= 4, "the namesake")
         assert logs(ns, "--revision=bbbbbbbb")[1].startswith(f"Error: no pod of {ns.name}/chat matches")
         wait_until(lambda: logs(ns, "--since=1ms") == (0, ""), "the lines to be old")
         ns.delete("idep", "chat")
         ns.delete("pod", "", grace=5)
         assert process.wait(60) == 0
     assert said("a") == ["same", "first crashes", "first run 2", "same", "same", "first leaves"]
-    assert said("b") == ["second run 1", "same", "same", "third run 1", "same", "same", "third leaves"]
+    killed = [line for line in said("b") if line != "second leaves"]  # It may have had the time.
+    assert killed == ["second run 1", "same", "same", "third run 1", "same", "same", "third leaves"]
 
 
 def test_the_init_container_that_holds_a_pod_up_is_shown_and_cannot_drive_the_terminal(ns):

@@ -186,4 +186,4 @@ def refusal(status: int, body: str) -> str:
     with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
         parsed = json.loads(body)
         body = ("the API server: " if parsed.get("kind") == "Status" else "") + parsed.get("error", parsed)["message"]
-    return f"HTTP {status}: {' '.join(body.split())[:300]}"
+    return f"HTTP {status}: {' '.join(body.split())[:300].rstrip('.')}"

@@ -54,7 +54,7 @@ def _blocks(requests: Sequence[Request], block: int) -> Iterator[list[tuple[int,
 
 
 def of_workload(workload: Traffic | None, rate: float | None, seconds: float | None, context: int | None) -> Load:
-    """The arrivals and lengths that `tandem simulate` makes up, with a prefix of the exact length."""
+    """Traffic as `tandem simulate` makes it up, with a prefix of the exact length."""
     if not workload:
         raise BenchError(
             "there is nothing to send: give --trace FILE, or describe the traffic in the spec, as in "
@@ -65,11 +65,14 @@ def of_workload(workload: Traffic | None, rate: float | None, seconds: float | N
     seconds = seconds or DEFAULT_SECONDS
     _check(seconds, rate * seconds, rate * seconds * workload.input_tokens)
     mix = traffic.Mix(workload.input_tokens, workload.output_tokens, workload.shared_prefix_percentage, context=context)
-    if not (requests := traffic.generate(mix, rate, seconds, seed=0)):
+    if not (wanted := round(rate * seconds)):
         raise BenchError(f"at {rate:g} a second, no request falls within {seconds:g} s; raise --duration or --rate")
     prefix = workload.input_tokens * workload.shared_prefix_percentage // 100
     count = math.ceil(prefix / BLOCK) if prefix >= _LEAST_PREFIX else 0
-    requests = [request._replace(hash_ids=range(count)) for request in requests]
+    # Random arrivals, stretched so that the run has exactly the rate that the prediction is for.
+    *requests, beyond = traffic.generate(mix, 1, 1.2 * wanted + 100, seed=0)[: wanted + 1]
+    stretch = 1000 * seconds / beyond.millisecond
+    requests = [each._replace(millisecond=each.millisecond * stretch, hash_ids=range(count)) for each in requests]
     described = workload.model_copy(update={"requests_per_second": rate})
     return Load(requests, seconds, prefix // count if count else BLOCK, described)
 

@@ -17,7 +17,7 @@ RELAY = "the relay to the API server"
 _PATH_ERROR = re.compile(rf"HTTP (40[13]|429): the API server|HTTP 502: {RELAY}|ClientConnector")
 _LATE_SECONDS = 0.1
 _ADDED_SHARE = 0.2
-_ADDED_TTFT, _ADDED_ITL = 0.02, 0.001
+_ADDED_TTFT, _ADDED_ITL = 0.05, 0.002
 """Less than this is never worth a remark."""
 _TOLERANCE = 0.1
 _FEW = 20
@@ -84,20 +84,32 @@ def limit(replies: Sequence[Reply], routers: Routers | None) -> tuple[str, str] 
         )
     if lost := sum(bool(_PATH_ERROR.match(reply.error or "")) for reply in replies):
         return "path", f"The path to the cluster was the limit: {lost:,} requests failed on the way; {_DIRECT}."
-    whole = [reply for reply in replies if not reply.error]
-    if not (routers and _saw_the_same(routers, replies)):
-        return None
-    pairs = [("TTFT", fmean(reply.ttft for reply in whole), routers.ttft_sum / routers.ttft_count, _ADDED_TTFT)]
-    if routers.itl_count and (steps := sum(reply.tokens - 1 for reply in whole)) > 0:
-        ours = sum((reply.itl or 0) * (reply.tokens - 1) for reply in whole) / steps
-        pairs.append(("ITL", ours, routers.itl_sum / routers.itl_count, _ADDED_ITL))
-    for name, here, there, least in pairs:
-        if here - there > max(least, _ADDED_SHARE * here):
+    measured = means(replies, routers)
+    for name, least in (("ttft", _ADDED_TTFT), ("itl", _ADDED_ITL)):
+        here, there = measured[f"{name}MeanSeconds"], measured[f"routers{name.title()}MeanSeconds"]
+        if here and there and here - there > max(least, _ADDED_SHARE * here):
             return "path", (
-                f"The path to the cluster, or this machine, was a limit: the mean {name} was {format_latency(here)} "
-                f"here, and {format_latency(there)} at the routers; {_DIRECT}."
+                f"The path to the cluster, or this machine, was a limit: the mean {name.upper()} was "
+                f"{format_latency(here)} here, and {format_latency(there)} at the routers; {_DIRECT}."
             )
     return None
+
+
+def means(replies: Sequence[Reply], routers: Routers | None) -> Json:
+    """Here, and at the routers if they saw the same requests. ITL is a mean over tokens, as they count it."""
+
+    def mean(total: float, count: float) -> float | None:
+        return round(total / count, 5) if count > 0 else None
+
+    whole = [reply for reply in replies if not reply.error]
+    steps = [(reply.itl * (reply.tokens - 1), reply.tokens - 1) for reply in whole if reply.itl is not None]
+    same = routers if routers and _saw_the_same(routers, replies) else Routers(0, 0, 0, 0)
+    return {
+        "ttftMeanSeconds": mean(sum(reply.ttft for reply in whole), len(whole)),
+        "itlMeanSeconds": mean(sum(time for time, _ in steps), sum(count for _, count in steps)),
+        "routersTtftMeanSeconds": mean(same.ttft_sum, same.ttft_count),
+        "routersItlMeanSeconds": mean(same.itl_sum, same.itl_count),
+    }
 
 
 def _saw_the_same(routers: Routers, replies: Sequence[Reply]) -> bool:

@@ -185,9 +185,9 @@ def _routers(found: target.Target) -> dict[str, Routers]:
 
 def _report(running: _Running, sent: load.Load, replies: list[aiperf.Reply], routers: Routers | None) -> Json:
     found, spec, revision, replicas = running.found, running.spec, running.revision, _ready(running.status)
-    measured = results.figures(replies, sent, spec.slo)
+    measured = results.figures(replies, sent, spec.slo) | results.means(replies, routers)
     predicted = None if isinstance(revision, str) else predict(spec, revision, replicas, sent.described)
-    limited_by, why = results.limit(replies, routers) or (None, None)
+    limit = results.limit(replies, routers)
     met = bench_report.meets_slo(measured)
     return {
         "namespace": found.namespace,
@@ -199,8 +199,8 @@ def _report(running: _Running, sent: load.Load, replies: list[aiperf.Reply], rou
         "slo": results.limits(spec.slo),
         "predicted": predicted,
         "meetsSlo": met,
-        "limitedBy": limited_by,
-        "verdict": bench_report.verdict(found.name, met, why),
+        "limitedBy": limit and limit[0],
+        "verdict": bench_report.verdict(found.name, met, limit),
         "warnings": [*results.doubts(replies, sent, routers), *_warnings(running, bool(predicted), bool(routers))],
     }
 
@@ -209,10 +209,9 @@ def _warnings(running: _Running, predicted: bool, compared: bool) -> Iterator[st
     if not compared:
         yield "what the path added is not known: a router was replaced, or cannot be read through pods/proxy"
     if not predicted:
-        why = running.revision if isinstance(running.revision, str) else "the model or its GPU is not known"
-        yield f"there is no prediction: {why}"
-    elif running.spec.engine.name == "mocker":
-        yield "the prediction is for a real engine on GPUs, and these workers are the mocker"
+        mocker = running.spec.engine.name == "mocker"
+        why = "`tandem plan` makes none for the mocker" if mocker else "the model or its GPU is not known"
+        yield f"there is no prediction: {running.revision if isinstance(running.revision, str) else why}"
     with contextlib.suppress(InputError):
         before, after = _ready(running.status), _ready(Status.model_validate(running.found.read()["status"]))
         for role, count in before.items():

@@ -39,9 +39,9 @@ def _rows(report: Json) -> Iterator[tuple[str, str, str, str]]:
             most = _latency(slo.get(f"{name}Seconds") if percent == 95 else None)
             expected = "overloaded" if key in plan and plan[key] is None else _latency(plan.get(key))
             yield f"{name.upper()} p{percent}", _latency(got[key]), most, expected
-    sent = got["requests"] / report["load"]["seconds"]
+    asked = got["requests"] / report["load"]["seconds"]
     capacity = f"up to {plan['mostRequestsPerSecond']:,.2f}" if "mostRequestsPerSecond" in plan else "-"
-    yield "Requests a second", f"{got['requestsPerSecond']:,.2f} of {sent:,.2f} sent", "-", capacity
+    yield "Requests a second", f"{got['requestsPerSecond']:,.2f} of {asked:,.2f}", "-", capacity
     yield "Output tokens a second", f"{got['outputTokensPerSecond']:,.0f}", "-", "-"
     yield "Errors", f"{got['failed']:,}", "-", "-"
     yield (
@@ -64,9 +64,9 @@ def meets_slo(measured: Json) -> bool | None:
     return None if measured["sloAttainment"] is None else bool(measured["sloAttainment"] >= _WANTED)
 
 
-def verdict(name: str, met: bool | None, limit: str | None) -> str:
-    if limit:
-        return limit + (" The slo was met all the same." if met else "")
+def verdict(name: str, met: bool | None, limit: tuple[str, str] | None) -> str:
+    if limit:  # A slow path only adds to latency, but a slow generator eases the load.
+        return limit[1] + (" The slo was met all the same." if met and limit[0] == "path" else "")
     if met is None:
         return "There is no spec.slo to judge this by."
     return "The slo was met." if met else f"The slo was missed. During a run, `tandem top {name}` names the bottleneck."

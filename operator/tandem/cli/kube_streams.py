@@ -60,7 +60,8 @@ class Streams:
         except aiohttp.SocketTimeoutError:
             raise Silent(f"the cluster at {self._cluster.server} sent nothing for {silence:g} s") from None
         except aiohttp.ClientError as error:
-            raise kube.Unreachable(f"lost the connection to the cluster at {self._cluster.server}: {error}") from None
+            cause = "the reply broke off" if isinstance(error, aiohttp.ClientPayloadError) else error
+            raise kube.Unreachable(f"lost the connection to the cluster at {self._cluster.server}: {cause}") from None
 
     async def check(self, response: aiohttp.ClientResponse) -> bool:
         """False where there is no such thing. Raises as `Kube.get` does."""

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -36,6 +37,15 @@ class Reader:
     since: str | None
     timestamps: bool
     has_read: bool = False
+    _told: dict[str, float] = field(default_factory=dict)
+
+    def complain(self, subject: str, cause: str) -> None:
+        """An outage breaks every stream at once."""
+        now = time.monotonic()
+        self._told = {told: when for told, when in self._told.items() if now - when < _PATIENCE_SECONDS}
+        if cause not in self._told:
+            self._told[cause] = now
+            note(f"{subject}: {cause}; still trying")
 
     @contextlib.asynccontextmanager
     async def open(self, source: Source, **query: object) -> AsyncIterator[AsyncIterator[list[bytes]]]:
@@ -122,7 +132,7 @@ class _Follower:
     async def run(self, forerunner: "_Follower | None") -> None:
         if forerunner:
             await asyncio.wait([forerunner.task])
-        complaint = ""
+        failing = False
         while not self.gone:
             self.changed.clear()
             source, unfinished = self.source, True
@@ -131,15 +141,16 @@ class _Follower:
                     await self._read(source)
                 else:
                     self.tail = None
-                unfinished, complaint = source.running, ""
+                unfinished, failing = source.running, False
             except kube_streams.Silent:
                 continue
             except (kube.Unreachable, kube.Forbidden) as error:
                 # An API server that has just started refuses everyone until it has loaded its roles.
                 if isinstance(error, kube.Forbidden) and not self.reader.has_read:
                     raise
-                if not complaint:
-                    note(complaint := f"{source.label}: {error.message}; still trying")
+                if not failing:
+                    self.reader.complain(source.label, error.message)
+                failing = True
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(RETRY_SECONDS if unfinished else None):
                     await self.changed.wait()
@@ -230,20 +241,21 @@ async def follow(reader: Reader, choice: Choice, found: Target, selector: str, l
                     return
 
     async with asyncio.TaskGroup() as group:
-        crowd, complaint = _Crowd(reader, choice, group), ""
+        crowd, failing = _Crowd(reader, choice, group), False
         crowd.replace(listed["items"], first=True)
         while True:
             try:
-                if not complaint:
+                if not failing:
                     await watch(listed["metadata"]["resourceVersion"])
                 listed = await get(reader.pods_path, labelSelector=selector) or listed
                 crowd.replace(listed["items"], first=False)
                 if await is_over():
                     return
-                complaint = ""
+                failing = False
             except (kube.Unreachable, kube.Forbidden) as error:
-                if isinstance(error, kube.Forbidden) and "cannot watch" in error.message and not complaint:
+                if isinstance(error, kube.Forbidden) and "cannot watch" in error.message and not failing:
                     raise
-                if not complaint:
-                    note(complaint := f"New pods are not seen for now: {error.message}; still trying")
+                if not failing:
+                    reader.complain("the list of pods", error.message)
+                failing = True
             await asyncio.sleep(RETRY_SECONDS)
