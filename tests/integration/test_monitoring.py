@@ -134,14 +134,18 @@ def test_every_panel_has_data_and_every_alert_reads_real_metrics(chart, ns, sand
     ns.set_gpu_utilization(60)
     ns.wait_for("chat")
     ns.wait_for("api", kind="iep")
+    ns.patch("idep", "chat", {"spec": {"decode": {"autoscaling": {"minReplicas": 2, "maxReplicas": 2}}}})
     url = ns.service_url("api")
     dashboard = json.loads(chart["ConfigMap"]["data"]["tandem.json"])
     queries = {(p["title"], target["refId"]): target["expr"] for p in dashboard["panels"] for target in p["targets"]}
 
-    def values(query):
+    def series(query):
         for variable, value in (("$namespace", ns.name), ("$deployment", "chat"), ("$__rate_interval", "1m")):
             query = query.replace(variable, value).replace("$endpoint", "api")
-        return [float(s["value"][1]) for s in prometheus("query", query=query)["result"] if s["value"][1] != "NaN"]
+        return prometheus("query", query=query)["result"]
+
+    def values(query):
+        return [float(each["value"][1]) for each in series(query) if each["value"][1] != "NaN"]
 
     def drawn():
         assert chat(url, "another/model").status == 404
@@ -150,6 +154,7 @@ def test_every_panel_has_data_and_every_alert_reads_real_metrics(chart, ns, sand
         return True
 
     wait_until(drawn, "data in every panel")
+    assert values(queries["Time to first token", "E"]) == [60]
     assert values(queries["GPU use", "A"]) == [0.6, 0.6]
     assert 0.5 < values(queries["Prefix cache hits", "A"])[0] <= 1
 
@@ -176,6 +181,8 @@ def test_every_panel_has_data_and_every_alert_reads_real_metrics(chart, ns, sand
         labels = [alert["labels"] for alert in prometheus("alerts")["alerts"]]
         raised = {each["alertname"] for each in labels if (each.get("namespace"), each.get("deployment")) == chatting}
         assert raised == {"TandemSLOMissed", "TandemFirstTokenSlow", "TandemTokensSlow"}
+        (line,) = (each["metric"] for each in series(queries["Bottleneck", "A"]))
+        assert line["reason"] not in ("Healthy", "MissingData") and "spec." in line["advice"], line
         return True
 
     chatting = (ns.name, "chat")

@@ -16,6 +16,7 @@ from tandem.sandbox.cluster import Sandbox
 from tandem.sandbox.waiting import WaitTimeout, wait_until
 from tests.integration.serving import bound_claim, edit, load, reasons, status, workers
 from tests.integration.stress import restarts
+from tests.integration.watching import top
 from tests.real_engine import hangs, variants
 from tests.real_engine.deployments import (
     BATCH,
@@ -119,6 +120,18 @@ def test_prefill_and_decode_give_the_aggregated_text_and_decode_computes_no_prom
     assert metric(pair, prefill, TOKENS_BY_SOURCE, source="local_compute") > 300
     assert metric(pair, decode, "vllm:nixl_bytes_transferred_sum") > 300 * 20_000
     pair.wait_for("chat", "KVTransferHealthy")
+
+
+def test_top_reads_the_kv_use_cache_hits_transfers_and_latency_of_real_vllm(pair):
+    def read():
+        seen = top(pair)
+        figures = [seen[name] for name in ("ttftSeconds", "itlSeconds", "kvTransferSeconds")]
+        assert all(figures) and seen["pools"]["decode"]["kvCacheRatio"] and (seen["cacheHitRatio"] or 0) > 0.5, seen
+        return seen
+
+    with load(ready(pair), clients=2, tokens=4, prompt=lambda _: PROMPTS[3], model=MODEL):
+        seen = wait_until(read, "every figure")
+    assert (seen["failedPerSecond"], seen["refusedPerSecond"]) == (0, 0), seen
 
 
 def test_weights_come_by_the_download_container_or_once_by_the_cache_job(pair, aggregated):

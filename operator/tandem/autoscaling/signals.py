@@ -5,8 +5,8 @@ the previous sample.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
 from tandem.api.keys import ENCODE
 from tandem.api.roles import ROLES
@@ -14,6 +14,14 @@ from tandem.api.roles import ROLES
 PERIOD = 5.0
 
 UtilizationSource = Literal["DCGM", "EngineBusyTime"]
+Tallied = Literal["failed", "routed_cached", "reported_cached", "transfer", "handover", "router_delay", "tokenizing"]
+
+
+class Tally(NamedTuple):
+    """A sum and what it is a sum over, so that means of several pods and samples can be joined."""
+
+    total: float = 0
+    over: float = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +55,12 @@ class PoolSample:
     """
     requests_per_second: float | None = None
     """Only for an encode pool, which sees a part of the traffic: the rate of `dynamo_component_requests_total`."""
+    router_queue: float | None = None
+    """The part of `queue_depth` that waits in the routers."""
+    replicas: Mapping[str, float | None] = field(default_factory=dict)
+    """`in_flight` for each ready replica."""
+    trouble: str = ""
+    """Why a replica does not start, such as `Unschedulable`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +85,8 @@ class Sample:
     """Mean of `inter_token_latency_seconds`. None when no later token was sent."""
     prompt_tokens: float | None = None
     """Mean of `input_sequence_tokens` (its sum over its count). None when no first token was sent."""
+    tallies: Mapping[Tallied, Tally] = field(default_factory=dict)
+    """Per second, over the pods that answered. They explain slowness, and the autoscaler does not use them."""
 
     def refused_by(self, pool: PoolSample) -> float:
         """Routers do not say whose queue was full, so refusals are put down to the deepest for a replica, or decode."""

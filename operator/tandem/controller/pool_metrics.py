@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from tandem.api.status import Status
+from tandem.api.units import epoch
 from tandem.autoscaling.signals import PoolSample, Sample
+from tandem.plan.bottleneck import Verdict
 
 _OWNER = ["namespace", "deployment"]
 _POOL_GAUGES = {
@@ -34,7 +37,15 @@ class DeploymentMetrics:
     """By role, direction and reason."""
 
 
-Source = Callable[[], Iterable[tuple[tuple[str, str], DeploymentMetrics, Sample | None]]]
+class Findings(NamedTuple):
+    """What the samples have shown."""
+
+    sample: Sample | None = None
+    verdict: Verdict | None = None
+    transfer_seconds: float | None = None
+
+
+Source = Callable[[], Iterable[tuple[tuple[str, str], DeploymentMetrics, Findings]]]
 
 
 class PoolMetrics(Collector):
@@ -51,11 +62,30 @@ class PoolMetrics(Collector):
         slo = GaugeMetricFamily(
             "tandem_slo_seconds", "The latency that spec.slo asks for.", labels=[*_OWNER, "latency"]
         )
+        bottleneck = GaugeMetricFamily(
+            "tandem_deployment_bottleneck",
+            "Always 1. The labels say what holds the deployment back, and what to change.",
+            labels=[*_OWNER, "reason", "role", "field", "advice"],
+        )
+        transfer = GaugeMetricFamily(
+            "tandem_kv_transfer_seconds", "The mean time that a prompt's KV took to reach decode.", labels=_OWNER
+        )
+        scaled = GaugeMetricFamily(
+            "tandem_pool_last_scale_timestamp_seconds",
+            "When the pool's size last changed.",
+            labels=[*_OWNER, "role", "direction", "reason"],
+        )
         gauges = {
             name: GaugeMetricFamily(f"tandem_pool_{name}", text, labels=[*_OWNER, "role"])
             for name, text in _POOL_GAUGES.items()
         }
-        for key, reported, sample in self._source():
+        for key, reported, (sample, verdict, transfer_seconds) in self._source():
+            if transfer_seconds is not None:
+                transfer.add_metric(key, transfer_seconds)
+            if verdict:
+                bottleneck.add_metric(
+                    [*key, verdict.reason, verdict.role, verdict.remedy.field, verdict.remedy.advice], 1
+                )
             for condition in reported.status.conditions:
                 if condition.status != "Unknown":
                     conditions.add_metric([*key, condition.type], condition.status == "True")
@@ -65,6 +95,9 @@ class PoolMetrics(Collector):
                 decisions.add_metric([*key, *labels], count)
             for role, pool in reported.status.pools.items():
                 seen = (sample.pools if sample else {}).get(role, PoolSample(ready=0))
+                if scale := pool.last_scale:
+                    direction = "up" if scale.to > scale.previous else "down"
+                    scaled.add_metric([*key, role, direction, scale.reason], epoch(scale.time))
                 values = {
                     "desired_replicas": pool.desired_replicas,
                     "ready_replicas": pool.ready_replicas,
@@ -78,4 +111,4 @@ class PoolMetrics(Collector):
                 for name, value in values.items():
                     if value is not None:
                         gauges[name].add_metric([*key, role], value)
-        yield from (conditions, decisions, slo, *gauges.values())
+        yield from (conditions, decisions, slo, bottleneck, transfer, scaled, *gauges.values())

@@ -16,12 +16,14 @@ from tandem.autoscaling.signals import PERIOD, Sample
 from tandem.controller import adapter_watch, closing_watch, traffic_watch
 from tandem.controller.canary_run import CanaryRun
 from tandem.controller.fidelity import ReadConfigMap, no_config_map
+from tandem.controller.pool_metrics import Findings
 from tandem.dataplane import demand, routing
 from tandem.dataplane.collector import Collector, Targets, Worker
 from tandem.dataplane.dcgm import GpuSource
 from tandem.dataplane.http import Http
+from tandem.dataplane.targets import ready_workers, to_sample
 from tandem.dataplane.transfer import TransferWatch
-from tandem.manifests import workloads
+from tandem.plan import bottleneck, figures
 from tandem.plan.conditions import ConditionState
 from tandem.plan.decisions import Decisions
 from tandem.plan.slo import SloWatch
@@ -35,25 +37,6 @@ MISSES_FORGIVEN = 2
 _TRANSFER_PERIOD = 30.0
 _DEMAND_PERIOD = 1.0
 _CANARY_PERIOD = 0.25
-
-
-def _workers(snapshot: Snapshot, revision: str | None = None) -> list[Worker]:
-    return [
-        Worker(
-            pod=pod.name,
-            ip=pod.ip,
-            node=pod.node,
-            role=role,
-            replica=replica.name,
-            ready=True,
-            serves=pod.rank < workloads.serving_members(snapshot.revisions[name], role),
-            engine=snapshot.revisions[name].engine,
-        )
-        for (name, role), members in snapshot.members.items()
-        if revision in (None, name)
-        for replica in members.ready
-        for pod in replica.pods
-    ]
 
 
 class Prober:
@@ -71,6 +54,7 @@ class Prober:
         self._traffic, self._slo = traffic_watch.TrafficWatch(http, clock), SloWatch()
         self._since = clock()
         self.sample: Sample | None = None
+        self._recent: list[Sample] = []
 
         self._routes: dict[str, frozenset[str] | None] = {}
         self._misses: dict[str, int] = {}
@@ -110,6 +94,13 @@ class Prober:
             offered=self.adapters.offered,
         )
 
+    def findings(self) -> Findings:
+        if self._spec is None:
+            return Findings()
+        seen = figures.of(self._recent, self._spec.engine.name) if self._recent else None
+        verdict = bottleneck.judge(self._spec, self._status, seen, self._clock())
+        return Findings(self.sample, verdict, seen.transfer_seconds if seen else None)
+
     async def ask_routers(self, snapshot: Snapshot) -> bool:
         """Brings the routes up to date where the pass depends on them. True if they changed."""
         routers = snapshot.ready_pods(keys.ROUTER)
@@ -148,12 +139,11 @@ class Prober:
         if not serving or (decisions.rollout and not decisions.rollout.failure) or decisions.sleep.phase == "Waking":
             self._quiet_since, self._idle = None, False
 
-        starting, self._pools = {}, {}
+        self._pools = {}
         for role, pool in status.pools.items():
             active = [
                 replica for (_, of), members in snapshot.members.items() if of == role for replica in members.active
             ]
-            starting[role] = sum(not replica.ready for replica in active)
             self._pools[role] = PoolState(
                 autoscaling=spec.pools[role].autoscaling if role in spec.pools else None,
                 desired=pool.desired_replicas,
@@ -163,32 +153,30 @@ class Prober:
                 learned=pool.learned,
                 empty_itl=prior.of_revision(spec, snapshot.revisions.get(decisions.goal or ""), role),
             )
-        # A draining router still carries requests, and they count.
-        routers = {pod.name: pod.ip for pod in snapshot.pods(keys.ROUTER) if pod.ready}
-        self._targets = Targets(snapshot.owner.namespace, routers, _workers(snapshot), starting)
+        self._targets = to_sample(snapshot, status)
         # An aggregated revision, as in a rollout that adds prefill, computes every prompt by design.
         paired = [name for name, revision in snapshot.revisions.items() if keys.PREFILL in revision.templates]
-        self._paired = [worker for name in paired for worker in _workers(snapshot, name)]
-        if self._canary.follow(snapshot, decisions, lambda revision: _decoders(_workers(snapshot, revision))):
+        self._paired = [worker for name in paired for worker in ready_workers(snapshot, name)]
+        if self._canary.follow(snapshot, decisions, lambda revision: _decoders(ready_workers(snapshot, revision))):
             self._run("canary", self._canary.probe, _CANARY_PERIOD, wanted=False)
             self._run("admission", self._canary.await_routers, _CANARY_PERIOD, wanted=False)
 
         awake = all(pool.desired for pool in self._pools.values()) and not spec.paused
         scaling = any(pool.autoscaling for pool in self._pools.values())
-        sampling = awake and bool(routers) and bool(scaling or spec.slo.ttft or spec.slo.itl)
+        sampling = awake and bool(self._targets.routers) and bool(scaling or spec.slo.ttft or spec.slo.itl)
         if not sampling:
-            self.sample, self._recommendations = None, {}
+            self.sample, self._recent, self._recommendations = None, [], {}
         if not self._activators:
             self._demand = False
         self._run("sample", self._sample, PERIOD, sampling)
-        judging = self._traffic.follow(snapshot, decisions, lambda revision: _workers(snapshot, revision))
+        judging = self._traffic.follow(snapshot, decisions, lambda revision: ready_workers(snapshot, revision))
         self._run("traffic", self._traffic.read, traffic_watch.PERIOD, judging)
         self._run("transfer", self._check_transfers, _TRANSFER_PERIOD, spec.disaggregated and serving)
         self._run("demand", self._check_demand, _DEMAND_PERIOD, bool(self._activators))
         self._run("canary", self._canary.probe, _CANARY_PERIOD, self._canary.probing)
         self._run("admission", self._canary.await_routers, _CANARY_PERIOD, self._canary.preparing)
         self._run("adapters", self.adapters.listen, adapter_watch.PERIOD, self.adapters.follow(snapshot, status))
-        self._closing.follow(snapshot, lambda revision: _workers(snapshot, revision))
+        self._closing.follow(snapshot, lambda revision: ready_workers(snapshot, revision))
         self._run("closing", self._closing.check, closing_watch.PERIOD, self._closing.waiting)
 
     def stop(self) -> None:
@@ -205,6 +193,7 @@ class Prober:
     async def _sample(self) -> None:
         before, now = self.results(), self._clock()
         sample = self.sample = await self._collector.sample(self._targets, now)
+        self._recent = figures.recent(self._recent, sample)
         assert self._spec
         self._slo.observe(sample, self._spec, self._status)
         self._scaler.observe(sample)

@@ -17,11 +17,10 @@ from tandem.api.problems import Refusal
 from tandem.api.resource import InferenceDeployment
 from tandem.api.status import Status
 from tandem.api.units import seconds
-from tandem.autoscaling.signals import Sample
 from tandem.controller.cluster import Cluster, Key
 from tandem.controller.lookups import RevisionResolver, missing_claims
 from tandem.controller.options import Options
-from tandem.controller.pool_metrics import DeploymentMetrics, PoolMetrics
+from tandem.controller.pool_metrics import DeploymentMetrics, Findings, PoolMetrics
 from tandem.controller.prober import Prober
 from tandem.controller.stored_status import readable_part
 from tandem.controller.workqueue import Result
@@ -240,8 +239,8 @@ class Reconciler:
             state.prober.stop()
             self._resolver.forget(state.uid)
 
-    def _reported(self) -> Iterator[tuple[Key, DeploymentMetrics, Sample | None]]:
-        return ((key, state.reported, state.prober.sample) for key, state in list(self._states.items()))
+    def _reported(self) -> Iterator[tuple[Key, DeploymentMetrics, Findings]]:
+        return ((key, state.reported, state.prober.findings()) for key, state in list(self._states.items()))
 
     async def _exporters(self) -> dict[str, str]:
         options = self._options

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from tandem.api.keys import ENCODE
@@ -11,6 +11,7 @@ from tandem.dataplane.dcgm import GpuSource
 from tandem.dataplane.exposition import known
 from tandem.dataplane.http import Http
 from tandem.dataplane.routers import Rates, Traffic, traffic
+from tandem.dataplane.tallies import Gains
 from tandem.dataplane.workers import Load, Worker, load
 
 __all__ = ["Collector", "Targets", "Worker"]
@@ -29,6 +30,8 @@ class Targets:
     workers: Sequence[Worker]
     starting: Mapping[str, int]
     """Replicas that are not ready yet, by role."""
+    troubles: Mapping[str, str] = field(default_factory=dict)
+    """Why they are not, where that is known."""
 
 
 class Collector:
@@ -36,6 +39,7 @@ class Collector:
         self._http = http
         self._gpus = gpus
         self._rates = Rates()
+        self._gains = Gains()
         self._encoded: dict[str, tuple[float, float]] = {}
         """By pod: when it was last read, and its count of requests then."""
 
@@ -57,9 +61,12 @@ class Collector:
         by_pod = {worker.pod: seen for worker, seen in zip(serving, loads, strict=True)}
         rates = self._rates.update(dict(zip(targets.routers, routers, strict=True)), now)
         sampled = {
-            role: _pool(pool, targets.starting.get(role, 0), by_pod, gpus, _pending(routers, role))
-            for role, pool in pools.items()
+            role: _pool(pool, targets, role, by_pod, gpus, _pending(routers, role)) for role, pool in pools.items()
         }
+        answers: list[tuple[str, Traffic | Load | None]] = [
+            *zip(targets.routers, routers, strict=True),
+            *by_pod.items(),
+        ]
         if ENCODE in sampled:
             encoders = {pod.pod: by_pod[pod.pod] for pod in serving if pod.role == ENCODE}
             sampled[ENCODE] = replace(sampled[ENCODE], requests_per_second=self._encoder_rate(encoders, now))
@@ -74,6 +81,7 @@ class Collector:
             prompt_tokens=_ratio(rates.input_sequence_tokens_sum, rates.input_sequence_tokens_count),
             ttft_seconds=_ratio(rates.time_to_first_token_seconds_sum, rates.time_to_first_token_seconds_count),
             itl_seconds=_ratio(rates.inter_token_latency_seconds_sum, rates.inter_token_latency_seconds_count),
+            tallies=self._gains.update({pod: seen.tallied if seen else None for pod, seen in answers}, now),
         )
 
     def _encoder_rate(self, encoders: Mapping[str, Load | None], now: float) -> float | None:
@@ -100,7 +108,8 @@ def _pending(routers: Sequence[Traffic | None], role: str) -> float | None:
 
 def _pool(
     replicas: Sequence[Sequence[Worker]],
-    starting: int,
+    targets: Targets,
+    role: str,
     by_pod: Mapping[str, Load | None],
     gpus: Mapping[str, list[float]],
     pending: float | None,
@@ -122,12 +131,15 @@ def _pool(
     queue = (waiting or 0.0) + (pending or 0.0)
     return PoolSample(
         ready=len(replicas),
-        starting=starting,
+        starting=targets.starting.get(role, 0),
         queue_depth=queue if queue or None not in (waiting, pending) else None,
         in_flight=_estimate(in_flight, sum),
         gpu_utilization=utilization,
         utilization_source=None if utilization is None else source,
         kv_utilization=_estimate(kv, fmean),
+        router_queue=pending,
+        replicas={pods[0].pod: count for pods, count in zip(replicas, in_flight, strict=True)},
+        trouble=targets.troubles.get(role, ""),
     )
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from yarl import URL
 
-from tandem.dataplane.http import FAILURES, Http, chunks
+from tandem.dataplane.http import FAILURES, Http
 
 _LABEL = re.compile(r'\b(\w+)="([^"\\]*(?:\\.[^"\\]*)*)"')
 
@@ -56,14 +56,11 @@ class Reader:
         """None unless a whole reply came and had some of the names. It is sifted as it arrives, not kept."""
         metrics, rest = Metrics(), bytearray(b"\n")
         try:
-            async with http.session.get(address, allow_redirects=False) as response:
-                if response.status != 200:
-                    return None
-                async for chunk in chunks(response):
-                    rest += chunk
-                    end = rest.rfind(b"\n")
-                    self._sift(rest, end, metrics)
-                    del rest[:end]
+            async for chunk in http.stream(address):
+                rest += chunk
+                end = rest.rfind(b"\n")
+                self._sift(rest, end, metrics)
+                del rest[:end]
         except FAILURES:
             return None
         self._sift(rest, len(rest), metrics)

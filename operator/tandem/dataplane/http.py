@@ -61,6 +61,14 @@ class Http:
         except FAILURES:
             return None
 
+    async def stream(self, address: URL | str) -> AsyncIterator[bytes]:
+        """The body of a 200 reply, as it arrives. Anything else raises one of FAILURES."""
+        async with self.session.get(address, allow_redirects=False) as response:
+            if response.status != 200:
+                raise aiohttp.ClientError(f"HTTP {response.status}")
+            async for chunk in chunks(response):
+                yield chunk
+
     async def aclose(self) -> None:
         if self._session is not None:
             await self._session.close()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tandem.api.keys import HTTP_PORT
 from tandem.api.roles import ROLES
+from tandem.dataplane import tallies
 from tandem.dataplane.exposition import Metrics, Reader
 from tandem.dataplane.http import Http, url
 
@@ -35,7 +36,7 @@ class Counters(NamedTuple):
 
 _COUNTERS = [f"dynamo_frontend_{name}" for name in Counters._fields]
 _UNKNOWN = Counters(*[math.nan] * len(_COUNTERS))
-READER = Reader([_IN_FLIGHT, _PENDING, _ALWAYS_THERE, *_COUNTERS])
+READER = Reader([_IN_FLIGHT, _PENDING, _ALWAYS_THERE, *_COUNTERS, *tallies.ROUTER_SERIES])
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +47,7 @@ class Traffic:
     pending: Mapping[str, float]
     """Requests in the router's own queue, by role."""
     counters: Counters
+    tallied: tallies.Tallies
 
 
 async def traffic(http: Http, ip: str) -> Traffic | None:
@@ -55,7 +57,9 @@ async def traffic(http: Http, ip: str) -> Traffic | None:
     in_flight = _served(metrics, _IN_FLIGHT)
     # Queue gauges can outlive their workers.
     pending = {role: min(metrics.total(_PENDING, worker_type=role), in_flight) for role in ROLES}
-    return Traffic(in_flight, pending, Counters(*(_served(metrics, name) for name in _COUNTERS)))
+    return Traffic(
+        in_flight, pending, Counters(*(_served(metrics, name) for name in _COUNTERS)), tallies.of_router(metrics)
+    )
 
 
 def _served(metrics: Metrics, name: str) -> float:

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from tandem.api.keys import SYSTEM_PORT
 from tandem.api.roles import ROLES
+from tandem.dataplane import tallies
 from tandem.dataplane.exposition import Metrics, Reader, known
 from tandem.dataplane.http import Http, url
 
@@ -30,7 +31,7 @@ _KV = (
     "trtllm:kv_cache_usage_perc",
 )
 READER = Reader(
-    [_IN_FLIGHT, _ARRIVED, _VLLM_WAITING_BY_REASON, _SGLANG_WAITING_FOR_KV_ROOM, *_KV]
+    [_IN_FLIGHT, _ARRIVED, _VLLM_WAITING_BY_REASON, _SGLANG_WAITING_FOR_KV_ROOM, *_KV, *tallies.WORKER_SERIES]
     + [name for names in _WAITING.values() for name in names]
 )
 
@@ -56,6 +57,7 @@ class Load:
     kv: float | None
     arrived: float | None = None
     """Requests since it started."""
+    tallied: tallies.Tallies = field(default_factory=dict)
 
 
 async def load(http: Http, worker: Worker, followers: Sequence[Worker] = ()) -> Load | None:
@@ -73,7 +75,7 @@ async def load(http: Http, worker: Worker, followers: Sequence[Worker] = ()) -> 
     if None in others and in_flight and not waiting:
         waiting = None  # The backlog may be on the pod that did not answer.
     arrived = known(metrics.total(_ARRIVED, dynamo_endpoint="generate"))
-    return Load(in_flight, waiting, _kv(metrics, worker, in_flight), arrived)
+    return Load(in_flight, waiting, _kv(metrics, worker, in_flight), arrived, tallies.of_worker(metrics))
 
 
 def _waiting(metrics: Metrics, worker: Worker, in_flight: float) -> float | None:

@@ -4,12 +4,13 @@ from collections import deque
 from collections.abc import Sequence
 from statistics import fmean
 
-from tandem.api.keys import DECODE, PREFILL
 from tandem.api.spec import Spec
 from tandem.api.status import Status
-from tandem.api.units import format_latency, seconds
-from tandem.autoscaling.signals import PoolSample, Sample
-from tandem.plan.conditions import Cause, ConditionState, Reason
+from tandem.api.units import seconds
+from tandem.autoscaling.signals import Sample
+from tandem.plan import figures
+from tandem.plan.bottleneck import Symptom, explain, over_slo
+from tandem.plan.conditions import ConditionState, Reason
 
 WINDOW = 6
 """Samples."""
@@ -17,63 +18,12 @@ _MISSES = 3
 """This many of them make the condition False. It turns True again at one."""
 _RESTATE = 60.0
 """New figures for the same reason are a write to the API server, so they wait."""
-_KV_FULL = 0.9
 NO_TRAFFIC = ConditionState("Unknown", Reason.NO_TRAFFIC, "there are no requests to measure")
 
 
-def _remedy(role: str, spec: Spec, status: Status, seen: PoolSample) -> str:
-    pool, scaling = status.pools.get(role), spec.pools[role].autoscaling
-    if pool and seen.ready < pool.desired_replicas:
-        return f"Only {seen.ready} of its {pool.desired_replicas} replicas are ready"
-    if pool and pool.wanted_replicas:
-        return f"It wants {pool.wanted_replicas} replicas: raise spec.gpu.budget"
-    if scaling is None:
-        return f"Raise spec.{role}.replicas, or set spec.{role}.autoscaling"
-    if pool and pool.desired_replicas >= scaling.max_replicas:
-        return f"Raise spec.{role}.autoscaling.maxReplicas"
-    return "The autoscaler has room to add replicas"
-
-
-def _pool(sample: Sample, role: str) -> PoolSample:
-    return sample.pools.get(role, PoolSample(ready=0))
-
-
-def _queues(samples: Sequence[Sample], spec: Spec) -> dict[str, float]:
-    """Decode comes first, and so takes the blame when no queue is longer than another."""
-    return {role: fmean(_pool(sample, role).queue_depth or 0 for sample in samples) for role in reversed(spec.pools)}
-
-
-def _shedding(samples: Sequence[Sample], spec: Spec, status: Status) -> ConditionState:
-    queues = _queues(samples, spec)
-    role = max(queues, key=lambda role: queues[role])
-    refused = fmean(sample.refused_per_second or 0 for sample in samples)
-    remedy = _remedy(role, spec, status, _pool(samples[-1], role))
-    message = f"{refused:,.1f} requests a second are refused, as the queue for {role} is full. {remedy}"
-    return ConditionState("False", Reason.SHEDDING, message)
-
-
-def _cause(samples: Sequence[Sample], spec: Spec, status: Status, *, first_token: bool) -> Cause:
-    def remedy(role: str) -> str:
-        return _remedy(role, spec, status, _pool(samples[-1], role))
-
-    queues = _queues(samples, spec)
-    longest = max(queues, key=lambda role: queues[role])
-    kv = fmean(_pool(sample, DECODE).kv_utilization or 0 for sample in samples)
-    if kv >= _KV_FULL and not (first_token and longest == PREFILL and queues[longest] >= 1):
-        return Cause(Reason.KV_CACHE_FULL, f"decode's KV cache is {kv:.0%} full. {remedy(DECODE)}")
-    if first_token and queues[longest] >= 1:
-        return Cause(Reason.QUEUEING, f"{queues[longest]:,.0f} requests wait for {longest}. {remedy(longest)}")
-    if first_token:
-        lengths = [sample.prompt_tokens for sample in samples if sample.prompt_tokens]
-        prompts = f"prompts of {fmean(lengths):,.0f} tokens take" if lengths else "a prompt takes"
-        role = PREFILL if spec.disaggregated else DECODE
-        advice = f"More replicas will not help: raise spec.{role}.parallelism or spec.slo.ttft"
-        return Cause(Reason.SLOW_PREFILL, f"{prompts} that long with no queue. {advice}")
-    batch = fmean((_pool(sample, DECODE).in_flight or 0) / max(1, _pool(sample, DECODE).ready) for sample in samples)
-    if batch >= 2:
-        return Cause(Reason.SLOW_DECODE, f"each decode replica holds {batch:,.0f} requests. {remedy(DECODE)}")
-    advice = "More replicas will not help: raise spec.decode.parallelism or spec.slo.itl"
-    return Cause(Reason.SLOW_DECODE, f"decode is that slow with hardly any load. {advice}")
+def _miss(symptom: Symptom, samples: Sequence[Sample], spec: Spec, status: Status, said: str = "") -> ConditionState:
+    cause = explain(symptom, spec, status, figures.of(samples, spec.engine.name), samples[-1].at)
+    return ConditionState("False", cause.reason, f"{said}{cause.evidence}. {cause.remedy.advice}")
 
 
 class SloWatch:
@@ -106,18 +56,16 @@ class SloWatch:
         missing = known is not None and known.status == "False"
         misses = 2 if missing else _MISSES
         if len(refusing := [sample for sample, _ in self._samples if sample.refused_per_second]) >= misses:
-            return _shedding(refusing, spec, status)
-        measured = {
-            "ttft": ("time to first token", spec.slo.ttft, list(self._samples)),
-            "itl": ("time between tokens", spec.slo.itl, [(each, each.itl_seconds) for each, _ in self._samples]),
+            return _miss("refusals", refusing, spec, status)
+        measured: dict[Symptom, tuple[str | None, list[tuple[Sample, float | None]]]] = {
+            "ttft": (spec.slo.ttft, list(self._samples)),
+            "itl": (spec.slo.itl, [(each, each.itl_seconds) for each, _ in self._samples]),
         }
-        for field, (words, slo, values) in measured.items():
+        for symptom, (slo, values) in measured.items():
             late = [(sample, value) for sample, value in values if slo and value and value > seconds(slo)]
             if len(late) >= misses:
-                cause = _cause([sample for sample, _ in late], spec, status, first_token=field == "ttft")
-                mean = format_latency(fmean(value for _, value in late))
-                message = f"the mean {words} is {mean}, and spec.slo.{field} is {slo}: {cause.message}"
-                return ConditionState("False", cause.reason, message)
+                said = over_slo(symptom, fmean(value for _, value in late), spec)
+                return _miss(symptom, [sample for sample, _ in late], spec, status, f"{said}: ")
         if len(self._samples) < (WINDOW if missing else _MISSES):
             return None
         if any(sample.output_tokens_per_second or first_token for sample, first_token in list(self._samples)[1:]):

@@ -20,7 +20,8 @@ class Scene:
 
     def see(self, times=WINDOW, *, ttft=0.5, itl=0.02, prefill=None, decode=None, **more):
         cluster = self.cluster
-        pools = {role: PoolSample(1, **load or {}) for role, load in (("prefill", prefill), ("decode", decode))}
+        loads = {"prefill": prefill or {}, "decode": decode or {}}
+        pools = {role: PoolSample(1, **{"queue_depth": 0, "in_flight": 0} | load) for role, load in loads.items()}
         for _ in range(times):
             cluster.now += PERIOD
             sample = Sample(cluster.now, pools, requests_per_second=1, ttft_seconds=ttft, itl_seconds=itl, **more)
@@ -44,6 +45,7 @@ AT_MOST = {"autoscaling": {"maxReplicas": 1}}
         ({}, {"ttft": 9, "decode": {"queue_depth": 7, "kv_utilization": 0.97}}, "KVCacheFull", "97% full"),
         ({}, {"refused_per_second": 7.5}, "Shedding", "7.5 requests a second are refused, as the queue for decode"),
         ({}, {"ttft": 3}, "SlowPrefill", "More replicas will not help"),
+        ({}, {"ttft": 3, "prefill": {"queue_depth": None}}, "MissingData", "the load of prefill could not be read"),
         ({}, {"itl": 0.18, "decode": {"in_flight": 64}}, "SlowDecode", "180 ms, and spec.slo.itl is 40ms: each"),
         ({}, {"itl": 0.18, "decode": {"in_flight": 1}}, "SlowDecode", "spec.decode.parallelism"),
     ],

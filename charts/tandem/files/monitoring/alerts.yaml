@@ -50,7 +50,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.deployment }} is slower than its SLO"
-          description: "`tandem status {{ $labels.deployment }} -n {{ $labels.namespace }}` says why, under SLOMet."
+          description: "`tandem top {{ $labels.deployment }} -n {{ $labels.namespace }}` names the bottleneck."
       - alert: TandemPoolShort
         expr: |
           max by (namespace, deployment, role) (tandem_pool_ready_replicas)

@@ -1,0 +1,136 @@
+"""Samples a running deployment from outside the cluster, with the operator's own collector."""
+
+import asyncio
+import math
+from collections.abc import Iterator
+from time import monotonic
+
+from pydantic import ValidationError
+
+from tandem.api import keys
+from tandem.api.base import Json
+from tandem.api.resource import InferenceDeployment
+from tandem.api.site import Site
+from tandem.api.status import Status
+from tandem.autoscaling.signals import Sample
+from tandem.cli import doctor_checks, kube
+from tandem.cli.errors import InputError
+from tandem.cli.pod_proxy import PodProxy
+from tandem.cli.target import Target
+from tandem.cli.top_view import Look
+from tandem.controller.options import Options
+from tandem.dataplane.collector import Collector, Targets
+from tandem.dataplane.dcgm import GpuSource
+from tandem.dataplane.http import url
+from tandem.dataplane.targets import to_sample
+from tandem.plan import bottleneck, figures
+from tandem.plan.observed import is_ready, summarise
+from tandem.plan.snapshot import Snapshot
+
+_CHILDREN = (
+    ("/api/v1", "pods"),
+    ("/apis/apps/v1", "deployments"),
+    ("/apis/apps/v1", "statefulsets"),
+    ("/apis/apps/v1", "controllerrevisions"),
+)
+_REQUESTS_PER_SECOND = 50
+"""What the API server is asked to proxy. A larger deployment is read less often."""
+_LONGEST_PERIOD = 30.0
+_EXPORTERS_AGE = 60.0
+
+
+class Watch:
+    def __init__(self, target: Target, window: float) -> None:
+        self._target, self._window = target, window
+        self._proxy, self._loop = PodProxy(target.cluster), asyncio.Runner()
+        self._collector = Collector(self._proxy, GpuSource(self._proxy, "", self._exporter_urls))
+        self._samples: list[Sample] = []
+        self._exporters: list[Json] | None = []
+        self._exporter_port, self._exporters_at = Options.dcgm_port, -math.inf
+
+    @property
+    def period(self) -> float:
+        """The seconds from the start of one look to the next."""
+        return min(_LONGEST_PERIOD, max(min(2, self._window / 5), self._proxy.requests / _REQUESTS_PER_SECOND))
+
+    def close(self) -> None:
+        self._loop.run(self._proxy.aclose())
+        self._loop.close()
+
+    def look(self, body: Json) -> Look:
+        snapshot, namespace = self._snapshot(body), self._target.namespace
+        spec, status = snapshot.spec, snapshot.status
+        targets = to_sample(snapshot, status)
+        if targets.workers and monotonic() - self._exporters_at > _EXPORTERS_AGE:
+            self._find_exporters()
+        span = max(self._window, self.period) + self.period / 2
+        self._proxy.requests = 0
+        # An exporter that has left may still be on the GPU source's list, so addresses are kept.
+        self._proxy.pods |= {ip: (namespace, pod) for pod, ip in targets.routers.items()}
+        self._proxy.pods |= {worker.ip: (namespace, worker.pod) for worker in targets.workers}
+        sample = self._loop.run(self._collector.sample(targets, monotonic()))
+        if namespace in self._proxy.forbidden:
+            self._proxy.forbidden.clear()
+            raise kube.Forbidden(
+                f"you may not `get` pods/proxy in the namespace {namespace!r}, by which the pods' metrics are read; "
+                "ask an administrator for that permission, which the role `edit` has"
+            )
+        self._samples = figures.recent(self._samples if targets.routers else [], sample, span)
+        seen = figures.of(self._samples, spec.engine.name)
+        verdict = bottleneck.judge(spec, status, seen, snapshot.now)
+        return Look(body, spec, status, seen, verdict, list(self._notes(snapshot, targets, seen)), snapshot.now)
+
+    def _snapshot(self, body: Json) -> Snapshot:
+        cluster, namespace = self._target.cluster, self._target.namespace
+        try:
+            deployment = InferenceDeployment.model_validate(body)
+            status = Status.model_validate(body.get("status") or {})
+        except ValidationError as error:
+            where = ".".join(map(str, error.errors()[0]["loc"]))
+            raise InputError(
+                f"cannot read {where} of {self._target}; see `tandem status`, or upgrade this command"
+            ) from None
+        children = []
+        for api, plural in _CHILDREN:
+            selector = f"{keys.DEPLOYMENT_LABEL}={self._target.name}"
+            items = cluster.items(f"{api}/namespaces/{namespace}/{plural}", labelSelector=selector)
+            if items is None:
+                raise kube.Forbidden(
+                    f"you may not list {plural} in the namespace {namespace!r}; "
+                    "ask an administrator for that permission"
+                )
+            children += map(summarise, items)
+        return Snapshot(deployment, status, children, Site(), cluster.now(), status.update_revision or "")
+
+    def _find_exporters(self) -> None:
+        """Where the operator looks, if its flags can be read, or else where it does by default."""
+        cluster = self._target.cluster
+        flags = doctor_checks.flags(cluster.items("/api/v1/pods", labelSelector="app.kubernetes.io/name=tandem"))
+        namespace = flags.get("--dcgm-namespace") or Options.dcgm_namespace
+        selector = flags.get("--dcgm-selector") or Options.dcgm_selector
+        pods = cluster.items(f"/api/v1/namespaces/{namespace}/pods", labelSelector=selector)
+        self._exporters = pods and [pod for pod in pods if is_ready(pod) and pod["status"].get("podIP")]
+        self._exporter_port = int(port) if (port := flags.get("--dcgm-port", "")).isdecimal() else Options.dcgm_port
+        self._exporters_at = monotonic()
+        self._proxy.pods |= {
+            pod["status"]["podIP"]: (namespace, pod["metadata"]["name"]) for pod in self._exporters or ()
+        }
+
+    async def _exporter_urls(self) -> dict[str, str]:
+        return {
+            pod["spec"]["nodeName"]: str(url(pod["status"]["podIP"], self._exporter_port, "/metrics"))
+            for pod in self._exporters or ()
+        }
+
+    def _notes(self, snapshot: Snapshot, targets: Targets, seen: figures.Figures) -> Iterator[str]:
+        if any(pool.utilization_source == "EngineBusyTime" for pool in seen.pools.values()):
+            why = "no dcgm-exporter reports on these pods"
+            if self._exporters is None or self._proxy.forbidden:
+                why = "you may not list dcgm-exporter's pods, or `get` their pods/proxy"
+            yield f"Busy time, the share of time in which a replica holds a request, stands in for GPU use: {why}."
+        if targets.routers and self._samples[-1].in_flight is None:
+            yield f"A router did not answer on port {keys.HTTP_PORT} through the API server."
+        if silent := sum(pool.silent for pool in seen.pools.values()):
+            policy = " Let it in under spec.networkPolicy.from." if snapshot.spec.network_policy else ""
+            ready = sum(pool.ready for pool in seen.pools.values())
+            yield f"{silent} of {ready} replicas did not answer the API server on port {keys.SYSTEM_PORT}.{policy}"
