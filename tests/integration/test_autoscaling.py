@@ -7,6 +7,7 @@ from tandem.sandbox.chat import chat
 from tandem.sandbox.waiting import wait_until
 from tests.integration import parked
 from tests.integration.serving import MODEL, load, manifest, reasons, serve, status, workers
+from tests.integration.watching import top
 
 
 def pool(ns, role, name="chat"):
@@ -54,6 +55,7 @@ def test_a_sleeping_deployment_ignores_health_checks_and_answers_its_first_reque
     for path in ("/health", "/metrics", "/v1/models"):
         assert httpx.get(url + path, trust_env=False).status_code == 200
     wait_until(lambda: not workers(ns), "the workers to go")
+    assert top(ns)["bottleneck"]["reason"] == "Sleeping"
     assert "Waking" not in reasons(ns)
 
     ns.patch("idep", "chat", {"spec": {"idleTimeout": "1h"}})

@@ -27,18 +27,17 @@ SPEC = {
         "autoscaling": {"maxReplicas": 1},
         "extraArgs": ["--max-num-seqs", "1", "--speedup-ratio", "0.3", *SLOW_LINK],
     },
-    "decode": {"extraArgs": ["--num-gpu-blocks-override", "40", "--speedup-ratio", "3"]},
+    "decode": {"extraArgs": ["--num-gpu-blocks-override", "72", "--speedup-ratio", "4"]},
 }
 
 
 def blamed(ns, *expected):
     def agrees():
         seen = top(ns)
-        print(json.dumps(seen))
         assert tuple(seen["bottleneck"][part] for part in ("reason", "role", "field")) == expected, seen
         return seen
 
-    return wait_until(agrees, f"top to say {expected}", 20)
+    return wait_until(agrees, f"top to say {expected}")
 
 
 @contextmanager
@@ -88,9 +87,8 @@ def check_permissions(ns, kubeconfig):
     wait_until(lambda: "you may not `get` pods/proxy" in said(), "the missing permission to be named")
     grant("edit")
     text = wait_until(lambda: "(busy time)" in (text := said()) and text, "busy time in place of DCGM")
-    print(text)
     assert "you may not list dcgm-exporter's pods" in text
-    assert re.search(r"^TTFT +[\d.]+ m?s \(over slo 300ms\)$", text, re.M), text
+    assert re.search(r"^TTFT +[\d.]+ m?s \(over slo 300ms\), p90 about", text, re.M), text
 
 
 def test_the_line_follows_the_bottleneck_and_the_operator_exports_the_same(ns, sandbox, tmp_path):
@@ -110,7 +108,7 @@ def test_the_line_follows_the_bottleneck_and_the_operator_exports_the_same(ns, s
         )
 
     with log.open("w") as stdout, watching(ns, stdout, "--watch", "-o", "json") as process:
-        with load(url, clients=12, tokens=60, prompt=lambda number: f"{number} {number}"):
+        with load(url, clients=24, tokens=100, prompt=str):
             blamed(ns, "KVCacheFull", "decode", "spec.decode.replicas")
         with load(url, clients=1, tokens=2, prompt=lambda number: f"{number} " * 25):
             blamed(ns, "SlowKVTransfer", "decode", "spec.kvTransfer.transport")

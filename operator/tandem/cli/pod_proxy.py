@@ -9,6 +9,7 @@ import urllib3
 from kubernetes.client import ApiClient, ApiException
 from yarl import URL
 
+from tandem.api.keys import HTTP_PORT
 from tandem.cli import kube
 from tandem.dataplane.http import MAX_BODY, TIMEOUT, Http
 
@@ -31,6 +32,7 @@ class PodProxy(Http):
         self.forbidden: set[str] = set()
         """The namespaces in which the user lacks `get` on `pods/proxy`."""
         self.requests = 0
+        self.router_replies: dict[str, bytes] = {}
 
     async def stream(self, address: URL | str) -> AsyncIterator[bytes]:
         address = URL(address)
@@ -43,6 +45,8 @@ class PodProxy(Http):
             self.forbidden.add(namespace)
         if status != 200 or len(body) > MAX_BODY:
             raise OSError(f"no usable reply from {name}")
+        if address.port == HTTP_PORT:
+            self.router_replies[name] = body
         yield body
 
     def _get(self, path: str) -> tuple[int, bytes]:

@@ -1,6 +1,6 @@
 """What `tandem top` shows, as text and as JSON. No I/O."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from rich.console import Group, RenderableType
@@ -26,6 +26,8 @@ class Look:
     spec: Spec
     status: Status
     figures: Figures
+    p90: Mapping[str, float]
+    """By field of `spec.slo`."""
     verdict: Verdict
     notes: Sequence[str]
     now: float
@@ -77,11 +79,13 @@ def _time(value: float | None) -> str:
     return MISSING if value is None else format_latency(value)
 
 
-def _latency(value: float | None, slo: str | None) -> Text:
-    if slo is None or value is None:
-        return plain(f"{_time(value)} ({f'slo {slo}' if slo else 'no slo'})")
-    over = value > seconds(slo)
-    return plain(f"{_time(value)} ({'over' if over else 'within'} slo {slo})", "red" if over else "green")
+def _latency(mean: float | None, p90: float | None, slo: str | None) -> Text:
+    tail = plain("" if p90 is None else f", p90 about {_time(p90)}")
+    if slo is None or mean is None:
+        return plain(f"{_time(mean)} ({f'slo {slo}' if slo else 'no slo'})") + tail
+    over = mean > seconds(slo)
+    judged = plain(f"{_time(mean)} ({'over' if over else 'within'} slo {slo})", "red" if over else "green")
+    return Text.assemble(judged, tail)
 
 
 def _traffic(look: Look) -> Iterator[tuple[str, object]]:
@@ -90,8 +94,8 @@ def _traffic(look: Look) -> Iterator[tuple[str, object]]:
     yield "Requests/s", f"{_number(seen.requests_per_second)} arrived, {errors}"
     yield "In flight", _number(seen.in_flight)
     yield "Tokens", f"{_number(seen.prompt_tokens)} a prompt, {_number(seen.output_tokens_per_second)} written a second"
-    yield "TTFT", _latency(seen.ttft_seconds, spec.slo.ttft)
-    yield "ITL", _latency(seen.itl_seconds, spec.slo.itl)
+    yield "TTFT", _latency(seen.ttft_seconds, look.p90.get("ttft"), spec.slo.ttft)
+    yield "ITL", _latency(seen.itl_seconds, look.p90.get("itl"), spec.slo.itl)
     shared = spec.workload.shared_prefix_percentage if spec.workload else 0
     yield "Cache hits", _share(seen.cache_hits) + (f" (workload {shared}%)" if shared else "")
     if spec.disaggregated:
@@ -140,6 +144,8 @@ def report(look: Look) -> Json:
         "outputTokensPerSecond": seen.output_tokens_per_second,
         "ttftSeconds": seen.ttft_seconds,
         "itlSeconds": seen.itl_seconds,
+        "ttftP90Seconds": look.p90.get("ttft"),
+        "itlP90Seconds": look.p90.get("itl"),
         "slo": {f"{latency}Seconds": seconds(limit) if limit else None for latency, limit in slo},
         "cacheHitRatio": seen.cache_hits,
         "kvTransferSeconds": seen.transfer_seconds,

@@ -17,6 +17,7 @@ from tandem.cli import doctor_checks, kube
 from tandem.cli.errors import InputError
 from tandem.cli.pod_proxy import PodProxy
 from tandem.cli.target import Target
+from tandem.cli.top_percentiles import Percentiles
 from tandem.cli.top_view import Look
 from tandem.controller.options import Options
 from tandem.dataplane.collector import Collector, Targets
@@ -45,6 +46,7 @@ class Watch:
         self._proxy, self._loop = PodProxy(target.cluster), asyncio.Runner()
         self._collector = Collector(self._proxy, GpuSource(self._proxy, "", self._exporter_urls))
         self._samples: list[Sample] = []
+        self._percentiles = Percentiles()
         self._exporters: list[Json] | None = []
         self._exporter_port, self._exporters_at = Options.dcgm_port, -math.inf
 
@@ -64,7 +66,7 @@ class Watch:
         if targets.workers and monotonic() - self._exporters_at > _EXPORTERS_AGE:
             self._find_exporters()
         span = max(self._window, self.period) + self.period / 2
-        self._proxy.requests = 0
+        self._proxy.requests, self._proxy.router_replies = 0, {}
         # An exporter that has left may still be on the GPU source's list, so addresses are kept.
         self._proxy.pods |= {ip: (namespace, pod) for pod, ip in targets.routers.items()}
         self._proxy.pods |= {worker.ip: (namespace, worker.pod) for worker in targets.workers}
@@ -78,7 +80,9 @@ class Watch:
         self._samples = figures.recent(self._samples if targets.routers else [], sample, span)
         seen = figures.of(self._samples, spec.engine.name)
         verdict = bottleneck.judge(spec, status, seen, snapshot.now)
-        return Look(body, spec, status, seen, verdict, list(self._notes(snapshot, targets, seen)), snapshot.now)
+        self._percentiles.update(self._proxy.router_replies, sample.at, span)
+        notes = list(self._notes(snapshot, targets, seen))
+        return Look(body, spec, status, seen, self._percentiles.of(0.9), verdict, notes, snapshot.now)
 
     def _snapshot(self, body: Json) -> Snapshot:
         cluster, namespace = self._target.cluster, self._target.namespace
@@ -131,6 +135,6 @@ class Watch:
         if targets.routers and self._samples[-1].in_flight is None:
             yield f"A router did not answer on port {keys.HTTP_PORT} through the API server."
         if silent := sum(pool.silent for pool in seen.pools.values()):
-            policy = " Let it in under spec.networkPolicy.from." if snapshot.spec.network_policy else ""
+            policy = " Let the API server in under spec.networkPolicy.from." if snapshot.spec.network_policy else ""
             ready = sum(pool.ready for pool in seen.pools.values())
             yield f"{silent} of {ready} replicas did not answer the API server on port {keys.SYSTEM_PORT}.{policy}"

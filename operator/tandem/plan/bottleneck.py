@@ -134,6 +134,9 @@ class _Case:
         # With no promise to measure by, or no first token to measure, only saturation counts.
         if "ttft" not in met and (found := self._saturated()):
             return found
+        if (figures.in_flight or 0) >= 1 and figures.output_tokens_per_second == 0:
+            remedy = Remedy("Unless their prompts are very long, read tandem logs")
+            return Verdict("NoTokens", "requests are in flight, and no token has come", remedy)
         if met:
             promises = " and ".join(f"spec.slo.{symptom}" for symptom in met)
             return Verdict("Healthy", f"mean latency is within {promises}", _NOTHING)
