@@ -25,7 +25,7 @@ from tandem.dataplane.dcgm import GpuSource
 from tandem.dataplane.http import url
 from tandem.dataplane.targets import to_sample
 from tandem.plan import bottleneck, figures
-from tandem.plan.observed import is_ready, summarise
+from tandem.plan.observed import Child, is_ready, summarise
 from tandem.plan.snapshot import Snapshot
 
 _CHILDREN = (
@@ -94,7 +94,7 @@ class Watch:
             raise InputError(
                 f"cannot read {where} of {self._target}; see `tandem status`, or upgrade this command"
             ) from None
-        children = []
+        children: list[Child] = []
         for api, plural in _CHILDREN:
             selector = f"{keys.DEPLOYMENT_LABEL}={self._target.name}"
             items = cluster.items(f"{api}/namespaces/{namespace}/{plural}", labelSelector=selector)
