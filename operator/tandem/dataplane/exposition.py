@@ -49,8 +49,7 @@ class Metrics(dict[str, list[Series]]):
 
 class Reader:
     def __init__(self, names: Iterable[str]) -> None:
-        wanted = "|".join(map(re.escape, names))
-        self._line = re.compile(rf"\n({wanted})(?![\w:])(\{{.*\}})?(.*)".encode())
+        self._line = re.compile(rf"\n({_any_of(names)})(?![\w:])(\{{.*\}})?(.*)".encode())
 
     async def scrape(self, http: Http, address: URL | str) -> Metrics | None:
         """None unless a whole reply came and had some of the names. It is sifted as it arrives, not kept."""
@@ -76,6 +75,15 @@ class Reader:
             # A label set is short, and the cap keeps the search through a garbled one cheap.
             found = dict(_LABEL.findall(labels[:4096].decode(errors="replace")))
             into.setdefault(name.decode(), []).append(Series(found, _number(value)))
+
+
+def _any_of(names: Iterable[str]) -> str:
+    """A pattern that tries the words which names begin with once, and not again for each name."""
+    rests: dict[str, list[str]] = {}
+    for name in names:
+        word, joint, rest = name.partition("_")
+        rests.setdefault(word + joint, []).append(rest)
+    return "|".join(re.escape(word) + (f"(?:{_any_of(rest)})" if any(rest) else "") for word, rest in rests.items())
 
 
 def known(value: float) -> float | None:
