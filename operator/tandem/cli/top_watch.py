@@ -65,7 +65,9 @@ class Watch:
         targets = to_sample(snapshot, status)
         if targets.workers and monotonic() - self._exporters_at > _EXPORTERS_AGE:
             self._find_exporters()
-        span = max(self._window, self.period) + self.period / 2
+        # Pods that hang can make one look take longer than the window.
+        since = monotonic() - self._samples[-1].at if self._samples else 0
+        span = max(self._window, min(since, 2 * _LONGEST_PERIOD)) + self.period / 2
         self._proxy.requests, self._proxy.router_replies = 0, {}
         # An exporter that has left may still be on the GPU source's list, so addresses are kept.
         self._proxy.pods |= {ip: (namespace, pod) for pod, ip in targets.routers.items()}

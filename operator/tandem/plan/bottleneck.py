@@ -67,7 +67,7 @@ def judge(spec: Spec, status: Status, figures: Figures | None, now: float) -> Ve
         advice = "If this lasts, check that the routers can be reached on port 8000"
         return Verdict("MissingData", "not every router has been read twice", Remedy(advice), ROUTER)
     if not (figures.requests_per_second or figures.in_flight or figures.output_tokens_per_second):
-        return Verdict(Reason.NO_TRAFFIC, "no request has arrived", Remedy("Send some, as with tandem bench"))
+        return Verdict(Reason.NO_TRAFFIC, "there are no requests", Remedy("Send some, as with tandem bench"))
     return _faulty(status, figures) or _Case(spec, status, figures, now).judge()
 
 
