@@ -22,11 +22,12 @@ from tests.integration.serving import MODEL, edit, manifest, status, uids, worke
 
 PATIENCE = 240
 TOKENS = 1500
-_UNPLUG = """
+UNPLUG = """
 import fcntl, signal, socket, struct
 signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1})
 signal.sigwait({signal.SIGUSR1})
 fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"eth0", 0))  # SIOCSIFFLAGS: down
+print("unplugged", flush=True)
 signal.pause()
 """
 
@@ -108,7 +109,7 @@ def dead_node(ns):
     for name in nodes:
         ns.sandbox.add_node(StandInNode(name, 0, labels={"stress": ns.name}, taints=[own], resources={"a.b/seat": 1}))
     try:
-        plug = {"name": "plug", "image": "python", "command": ["python3", "-c", _UNPLUG]}
+        plug = {"name": "plug", "image": "python", "command": ["python3", "-c", UNPLUG]}
         main = {"name": "main", "resources": {"limits": {"a.b/seat": 1}}}
         placed = {"nodeSelector": {"stress": ns.name}, "tolerations": [own], "containers": [main, plug]}
         url = serve(ns, prefill=None, decode={"replicas": 2, "podTemplate": {"spec": placed}})

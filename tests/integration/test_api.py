@@ -17,7 +17,26 @@ DRY_RUN = f"/apis/{keys.API_VERSION}/namespaces/default/{keys.PLURAL}?dryRun=All
 CLAIM = "{persistentVolumeClaim: {claimName: w}}"
 
 # Each changes the smallest manifest's spec, and is followed by the field that a refusal must name.
+
+
+def scheduled(role="decode", **changes):
+    schedule = {"start": "0 8 * * 1-5", "end": "0 18 * * 1-5", "minReplicas": 2} | changes
+    return f"{role}: {{autoscaling: {{maxReplicas: 2, schedules: [{json.dumps(schedule)}]}}}}"
+
+
 BROKEN_RULES = [
+    *(
+        (scheduled(role, **wrong), f"{role}.autoscaling.schedules{field}")
+        for role in ("encode", "prefill", "decode")
+        for wrong, field in (
+            ({"start": "8:00"}, "[0].start"),
+            ({"end": "0 24 * * *"}, "[0].end"),
+            ({"end": "0 8 * * 1-5"}, "[0].end"),
+            ({"timeZone": "Europe/Pariss"}, "[0]"),
+            ({"minReplicas": 3}, ""),
+        )
+    ),
+    *((scheduled(timeZone=zone), "decode.autoscaling.schedules[0]") for zone in ("Local", "+02:00", "Europe", "")),
     ("decode: {replicas: 1, autoscaling: {maxReplicas: 2}}", "decode.replicas"),
     ("prefill: {replicas: 1, autoscaling: {maxReplicas: 2}}", "prefill.replicas"),
     ("decode: {autoscaling: {minReplicas: 3, maxReplicas: 2}}", "decode.autoscaling.minReplicas"),
@@ -137,6 +156,8 @@ BROKEN_SCHEMA = [
 ]
 VALID = [
     "",
+    scheduled(start="*/15 08-17/2 L JAN,jul mon#2", timeZone="Australia/Lord_Howe"),
+    scheduled(timeZone="Etc/GMT+5"),
     "prefill: {}, engine: null, slo: {ttft: null}",
     "model: {name: /models/my model, servedName: ''}",
     "model: {name: a, servedName: 通义/qwen:1, revision: refs/pr/1}",

@@ -1,12 +1,15 @@
 """The autoscaler on real Dynamo's metrics."""
 
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
 import httpx
 
 from tandem.api import keys
 from tandem.sandbox.chat import chat
 from tandem.sandbox.waiting import wait_until
 from tests.integration import parked
-from tests.integration.serving import MODEL, load, manifest, reasons, serve, status, workers
+from tests.integration.serving import MODEL, edit, load, manifest, reasons, serve, status, workers
 
 
 def pool(ns, role, name="chat"):
@@ -62,6 +65,19 @@ def test_a_sleeping_deployment_ignores_health_checks_and_answers_its_first_reque
     ns.wait_for("chat", reason="Serving")
     wait_until(lambda: not ns.pods("chat", keys.ACTIVATOR), "the activator to leave the path")
     assert chat(url, MODEL).ok
+
+
+def test_a_schedule_raises_a_pool_ahead_of_its_window_on_the_same_revision(ns):
+    """A pool that has never been ready is taken to start in 120 s."""
+    parked.create(ns, "chat", decode={"autoscaling": {"maxReplicas": 3}})
+    revision, now = status(ns)["updateRevision"], datetime.now(ZoneInfo("Asia/Kathmandu"))
+    start, end = (f"{now + timedelta(minutes=minutes):%M %H} * * *" for minutes in (2, 30))
+    schedule = {"start": start, "end": end, "timeZone": "Asia/Kathmandu", "minReplicas": 3}
+    edit(ns, decode={"autoscaling": {"schedules": [schedule]}})
+    parked.wait_for_replicas(ns, "chat", 3)
+    assert (pool(ns, "decode")["lastScale"]["reason"], pool(ns, "decode")["schedule"]["minReplicas"]) == ("Schedule", 3)
+    assert status(ns)["updateRevision"] == revision
+    wait_until(lambda: "ScaledUp" in reasons(ns), "the event")
 
 
 def test_kubectl_scale_drives_an_external_pool_within_its_bounds(ns):

@@ -53,6 +53,23 @@ def test_a_trace_gives_a_cheaper_manifest_whose_figures_simulate_repeats(tmp_pat
     assert repeated["sloAttainment"] == pytest.approx(found["sloAttainment"], abs=2)
 
 
+def test_a_schedule_is_kept_and_simulate_repeats_the_figures(tmp_path):
+    given, trace = tmp_path / "qwen.yaml", tmp_path / "trace.jsonl"
+    schedules = [{"start": "0 8 * * *", "end": "0 9 * * *", "timeZone": "Europe/Paris", "minReplicas": 3}]
+    body = yaml.safe_load(MANIFEST)
+    body["spec"]["decode"]["autoscaling"] = {"maxReplicas": 3, "schedules": schedules}
+    given.write_text(yaml.safe_dump(body))
+    traces.write(traffic.generate(traffic.Mix(500, 10), 0.5, 240, 1), trace)
+    options = ["-f", given, "--trace", trace, "--trace-start", "2026-07-06T07:55", "-o", "json"]
+    found = json.loads(tandem("tune", *options, "--write", given).stdout)
+    assert yaml.safe_load(given.read_text())["spec"]["decode"]["autoscaling"]["schedules"] == schedules
+    repeated = json.loads(tandem("simulate", *options).stdout)
+    assert [(each["second"], each["replicas"], each["reason"]) for each in repeated["changes"]] == [
+        (150, 3, "Schedule")
+    ]
+    assert repeated["gpuHours"] == pytest.approx(found["gpuHours"], rel=0.01)
+
+
 def test_a_workload_needs_no_trace(tmp_path):
     given, tuned = tmp_path / "qwen.yaml", tmp_path / "tuned.yaml"
     given.write_text(MANIFEST + "  workload: {inputTokens: 1000, outputTokens: 10, requestsPerSecond: 0.1}\n")

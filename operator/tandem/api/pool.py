@@ -6,6 +6,7 @@ from pydantic import Field
 
 from tandem.api.base import Rule, Written
 from tandem.api.fields import Arguments, FreeForm, ObjectName, Percent, ResourceName
+from tandem.api.schedule import MAX_SCHEDULES, Schedule
 
 MAX_REPLICAS = 4096
 AllToAll = Literal["AllGather", "DeepEP", "NVLink"]
@@ -25,6 +26,8 @@ class Autoscaling(Written):
     """Waiting requests per replica to hold."""
     target_kv_cache_utilization_percentage: Percent | None = Field(None, alias="targetKVCacheUtilizationPercentage")
     """Mean share of the KV cache in use to hold."""
+    schedules: Annotated[list[Schedule], Field(max_length=MAX_SCHEDULES)] = Field(default_factory=list)
+    """Higher floors for known peaks. Replicas start early enough to be ready."""
 
     rules = (
         Rule(
@@ -46,6 +49,12 @@ class Autoscaling(Written):
             ),
             "with External the targets belong to your HPA or KEDA; remove them here",
             "mode",
+        ),
+        Rule(
+            "!has(self.schedules) || self.schedules.all(s, s.minReplicas <= self.maxReplicas)",
+            lambda a: all(schedule.min_replicas <= a.max_replicas for schedule in a.schedules),
+            "a schedule's minReplicas must not exceed maxReplicas",
+            "schedules",
         ),
     )
 
@@ -117,6 +126,10 @@ class Pool(Written):
     @property
     def sleeps(self) -> bool:
         return self.autoscaling is not None and self.autoscaling.min_replicas == 0
+
+    @property
+    def schedules(self) -> list[Schedule]:
+        return self.autoscaling.schedules if self.autoscaling else []
 
     @property
     def bounds(self) -> tuple[int, int]:

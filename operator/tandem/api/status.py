@@ -59,6 +59,15 @@ class Learned(Stored):
     """For how long the pool does not shrink to that rate again."""
 
 
+class ScheduledFloor(Stored):
+    min_replicas: int
+    """The floor."""
+    start_time: Time
+    """When its replicas are due."""
+    end_time: Time
+    """When it ends."""
+
+
 class PoolStatus(Stored):
     desired_replicas: int = 0
     """What the pool should have, within the budget."""
@@ -84,6 +93,8 @@ class PoolStatus(Stored):
     """Where the autoscaler's GPU utilization comes from: `DCGM` or `EngineBusyTime`."""
     learned: Learned | None = None
     """What the autoscaler has learned and could not observe again after a restart."""
+    schedule: ScheduledFloor | None = None
+    """The scheduled floor that is in force."""
 
 
 class ResolvedStatus(Stored):

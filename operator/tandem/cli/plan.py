@@ -11,7 +11,7 @@ from tandem.api.revision import Placement
 from tandem.api.roles import ROLES
 from tandem.api.site import Site
 from tandem.api.spec import Spec
-from tandem.cli import endpoint_offline, endpoint_view, plan_fleet
+from tandem.cli import endpoint_offline, endpoint_view, plan_fleet, schedule_view
 from tandem.cli import model_config as model_config_option
 from tandem.cli.plan_fleet import duration
 from tandem.cli.reader import Contents, blame, read_contents
@@ -91,6 +91,7 @@ def report(deployment: InferenceDeployment, config: Json | None) -> Json:
             role: _pool(role, placement, planned.options.get(role, ()))
             | {"strategy": spec.pools[role].parallelism.strategy}
             | dict(zip(("minReplicas", "maxReplicas"), spec.pools[role].bounds, strict=True))
+            | schedule_view.report(spec.pools[role])
             for role, placement in planned.pools.items()
         },
         "warnings": list(spec_warnings(spec, revision, None)),
@@ -179,6 +180,8 @@ def _print(found: Json) -> None:
         click.echo("It takes images.")
     for role, pool in found["pools"].items():
         _print_pool(role, pool)
+        for line in schedule_view.lines(pool):
+            click.echo(line)
     if moved := found.get("kvTransfer"):
         click.echo(f"\nKV transfer: {moved['transport']}")
         if "bytes" in moved:

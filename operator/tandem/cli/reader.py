@@ -18,6 +18,7 @@ from tandem.api.fields import SUBDOMAIN
 from tandem.api.problems import Refusal
 from tandem.api.resource import MAX_NAME, InferenceDeployment, Metadata
 from tandem.api.spec import Spec
+from tandem.autoscaling import cron
 from tandem.cli.documents import Document, Path, Unreadable, parse
 from tandem.cli.errors import InputError
 from tandem.cli.explain import closest, dotted, explain, shown
@@ -325,4 +326,5 @@ def _validate(body: Json) -> tuple[InferenceDeployment | InferenceEndpoint | Non
     if isinstance(resource, _Endpoint):
         return InferenceEndpoint(metadata=metadata, spec=resource.spec), problems
     assert isinstance(resource, _Deployment)
+    problems += cron.faults(resource.spec)
     return InferenceDeployment(metadata=metadata, spec=resource.spec), problems

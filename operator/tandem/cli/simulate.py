@@ -2,12 +2,14 @@
 
 import json
 import re
+from datetime import datetime
 from pathlib import Path
 from typing import get_args
 
 import click
 
 from tandem.api.base import Json
+from tandem.api.units import timestamp
 from tandem.cli import model_config as model_config_option
 from tandem.cli import simulation
 from tandem.cli.errors import InputError
@@ -23,6 +25,7 @@ _CHANGES_SHOWN = 30
 @click.command("simulate")
 @click.option("-f", "--filename", required=True, metavar="FILE", help="The manifest, or - for stdin.")
 @simulation.trace_option
+@simulation.trace_start_option
 @click.option("--policy", type=click.Choice(get_args(PolicyName)), default="tandem", show_default=True)
 @click.option("--start", metavar="P:D", help="Prefill and decode replicas at first. Default: as the operator starts.")
 @simulation.startup_option
@@ -34,6 +37,7 @@ def command(
     *,
     filename: str,
     trace: Path | None,
+    trace_start: datetime,
     policy: PolicyName,
     start: str | None,
     startup: float,
@@ -47,7 +51,7 @@ def command(
     spec = manifest.deployment.spec
     config = model_config_option.load(model_config)
     simulation.check_plot(plot)
-    with simulation.session(manifest, config, startup) as session:
+    with simulation.session(manifest, config, startup, trace_start) as session:
         job = session.setup.job(spec, session.folder / "trace.jsonl", policy)
         counts = _start(start, job)
         requests = traces.read(trace) if trace else session.setup.made_up(spec)
@@ -99,6 +103,8 @@ def _warnings(job: Job, outcome: Outcome) -> list[str]:
     if failed := outcome.requests - outcome.completed:
         warnings.append(f"{failed:,} requests did not complete; they may be longer than the context or the KV cache")
     for role, pool in spec.pools.items():
+        if job.policy == "static" and pool.schedules:
+            warnings.append(f"{role} keeps its first size under --policy static, whatever its schedules say")
         if job.policy == "tandem" and pool.autoscaling and pool.autoscaling.mode == "External":
             warnings.append(f"{role} is scaled externally, so it keeps its first size; try --policy hpa")
     return warnings
@@ -113,6 +119,7 @@ def _report(job: Job, outcome: Outcome) -> Json:
         "completedRequests": outcome.completed,
         "durationSeconds": round(outcome.seconds, 1),
         "startupSeconds": job.startup_seconds,
+        "traceStart": timestamp(job.trace_start),
         "pools": {
             role: {"gpusPerReplica": job.gpus[role], "startReplicas": count, "peakReplicas": outcome.peak[role]}
             for role, count in job.start.items()

@@ -4,8 +4,9 @@ import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,7 +20,7 @@ from tandem.cli.reader import Manifest, blame
 from tandem.simulate import engines, process
 from tandem.simulate.errors import SimulationError
 from tandem.simulate.job import Outcome
-from tandem.simulate.setup import STARTUP, Setup
+from tandem.simulate.setup import STARTUP, TRACE_START, Setup
 from tandem.simulate.traces import Request
 from tandem.sizing import catalog
 from tandem.sizing.facts import from_config
@@ -56,6 +57,23 @@ startup_option = click.option(
 )
 
 
+def _time(context: click.Context, option: click.Parameter, value: str) -> datetime:
+    with suppress(ValueError):
+        if 1971 <= (found := datetime.fromisoformat(value)).year < 9000:
+            return found
+    raise click.BadParameter("give a date and time, such as 2026-01-05T07:30 or 2026-01-05T06:30Z")
+
+
+trace_start_option = click.option(
+    "--trace-start",
+    default=TRACE_START.isoformat(timespec="minutes"),
+    show_default=True,
+    callback=_time,
+    metavar="TIME",
+    help="When the first request comes, for schedules. Without an offset, in the first schedule's zone.",
+)
+
+
 def check_writable(path: Path, option: str) -> None:
     if path.is_dir() or not path.parent.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         raise InputError(f"{path}: cannot be written; give {option} a file in a writable folder")
@@ -82,7 +100,9 @@ class Session:
 
 
 @contextmanager
-def session(manifest: Manifest, config: Json | None, startup: float) -> Iterator[Session]:
+def session(
+    manifest: Manifest, config: Json | None, startup: float, trace_start: datetime = TRACE_START
+) -> Iterator[Session]:
     name = manifest.deployment.spec.model.name
     with TemporaryDirectory(prefix="tandem-simulate-") as folder, blame(manifest), ExitStack() as stack:
         engines.refuse_encoder(manifest.deployment.spec)
@@ -90,7 +110,7 @@ def session(manifest: Manifest, config: Json | None, startup: float) -> Iterator
             Path(folder, "config.json").write_text(json.dumps(config))
         setup = Setup(from_config(config), folder, startup) if config else Setup(catalog.lookup(name), name, startup)
         try:
-            yield Session(Path(folder), setup, stack)
+            yield Session(Path(folder), replace(setup, trace_start=trace_start), stack)
         except SimulationError as error:
             raise InputError(str(error)) from None
 

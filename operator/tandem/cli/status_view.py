@@ -117,6 +117,8 @@ def _pool(role: str, pool: PoolStatus, spec: Json) -> tuple[object, ...]:
     scaling = ["fixed"]
     if auto := spec.get("autoscaling"):
         scaling = [f"{auto.get('mode', 'Builtin')} {auto.get('minReplicas', 1)}-{auto['maxReplicas']}"]
+    if pool.schedule:
+        scaling.append(f"at least {pool.schedule.min_replicas} until {pool.schedule.end_time}")
     if pool.utilization_source:
         scaling.append(f"GPU use from {pool.utilization_source}")
     if pool.wanted_replicas and pool.wanted_replicas > pool.desired_replicas:

@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
 
 import click
@@ -43,6 +44,7 @@ def _price(context: click.Context, option: click.Parameter, value: float | None)
 @click.argument("name", required=False)
 @click.option("-f", "--filename", metavar="FILE", help="The manifest, or - for stdin. Default: that of NAME.")
 @simulation.trace_option
+@simulation.trace_start_option
 @click.option(
     "--allow",
     multiple=True,
@@ -73,6 +75,7 @@ def command(
     name: str | None,
     filename: str | None,
     trace: Path | None,
+    trace_start: datetime,
     allow: set[str],
     keep: set[str],
     gpu_price: float | None,
@@ -100,7 +103,7 @@ def command(
     manifest = reader.read_one(filename or str(running), saved.text)
     config = model_config_option.load(model_config)
     given: Json = manifest.body["spec"]
-    with simulation.session(manifest, config, startup) as session:
+    with simulation.session(manifest, config, startup, trace_start) as session:
         _check_tunable(manifest.deployment.spec, config)
         session.setup.job(manifest.deployment.spec, session.folder)  # For its refusals.
         written = given | {"workload": live_traffic.observe(running, observe)} if running and not trace else given
@@ -112,6 +115,7 @@ def command(
         setup, simulator = session.start()
         click.echo(f"Searching on {simulation.described(traffic.seen)}", err=True)
         lab = Lab(written, traffic, setup, simulator, session.folder, config=config, on_result=tune_report.progress)
+        keep |= set(levers.SHAPES) if lab.peaks else set()
         verdict = finals.judge(lab, search.search(lab, allow | set(levers.LOSSLESS) - keep))
         winner = verdict.winner or _give_up(lab, verdict)
         if plot:
@@ -188,7 +192,7 @@ def _check_context(spec: Spec, requests: Sequence[traces.Request]) -> None:
 
 
 def _give_up(lab: Lab, verdict: Verdict) -> Result:
-    if verdict.fixed:
+    if verdict.fixed and verdict.fixed.candidate.gpus > (lab.spec.gpu.budget or math.inf):
         found = f"{verdict.fixed.candidate.gpus} GPUs ({tune_report.summary(verdict.fixed.candidate)})"
         raise Refusal([Problem("spec.gpu.budget", f"the smallest fleet that holds the slo has {found}; raise it")])
     if not (nearest := lab.nearest):
@@ -212,6 +216,8 @@ def _caveats(spec: Spec, winner: Candidate) -> Iterator[str]:
     for role, (low, _) in winner.bounds.items():
         if (pool := spec.pools.get(role)) and pool.autoscaling and (was := pool.autoscaling.min_replicas) > low:
             yield f"spec.{role}.autoscaling.minReplicas falls from {was} to {low}; failures are not simulated"
+    if any(pool.schedules for pool in spec.pools.values()):
+        yield "schedules count replicas, so they, the mode and the layouts are kept; remove them to search those too"
     if spec.decode.sleeps:
         yield "the tuned pools no longer sleep; with minReplicas 0 they would wake too small for this traffic"
     if any(pool.autoscaling and pool.autoscaling.mode == "External" for pool in spec.pools.values()):

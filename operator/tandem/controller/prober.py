@@ -22,6 +22,7 @@ from tandem.dataplane.dcgm import GpuSource
 from tandem.dataplane.http import Http
 from tandem.dataplane.transfer import TransferWatch
 from tandem.manifests import workloads
+from tandem.plan import scheduled
 from tandem.plan.conditions import ConditionState
 from tandem.plan.decisions import Decisions
 from tandem.plan.slo import SloWatch
@@ -154,8 +155,9 @@ class Prober:
                 replica for (_, of), members in snapshot.members.items() if of == role for replica in members.active
             ]
             starting[role] = sum(not replica.ready for replica in active)
+            autoscaling = spec.pools[role].autoscaling if role in spec.pools else None
             self._pools[role] = PoolState(
-                autoscaling=spec.pools[role].autoscaling if role in spec.pools else None,
+                autoscaling=scheduled.floor(snapshot, role).under(autoscaling),
                 desired=pool.desired_replicas,
                 last_scale_at=epoch(pool.last_scale.time) if pool.last_scale else None,
                 startup_seconds=pool.startup_seconds,

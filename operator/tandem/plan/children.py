@@ -8,6 +8,7 @@ from tandem.api import keys, limits
 from tandem.api.base import Json
 from tandem.api.problems import Problem, Refusal
 from tandem.api.units import seconds
+from tandem.autoscaling import cron
 from tandem.manifests import (
     access,
     activator,
@@ -24,7 +25,7 @@ from tandem.manifests import (
     weights,
     workloads,
 )
-from tandem.plan import admission, bucket_check, closing, image_pull, multinode
+from tandem.plan import admission, bucket_check, closing, image_pull, multinode, scheduled
 from tandem.plan.admission import Visibility
 from tandem.plan.decisions import Decisions
 from tandem.plan.diagnosis import is_stuck
@@ -176,6 +177,8 @@ def desired_children(snapshot: Snapshot, decisions: Decisions) -> DesiredChildre
     wanted = DesiredChildren()
     if (requested := snapshot.stored_revisions.get(snapshot.requested)) and not requested.readable:
         wanted.refusals.append(_unreadable(requested))
+    if faults := cron.problems(spec):
+        wanted.refusals.append(Refusal(faults))
     wanted.objects += bucket_check.step(snapshot).children
     if update is None:
         # Whatever else is there has lost its revision, and may still be serving.
@@ -204,7 +207,9 @@ def desired_children(snapshot: Snapshot, decisions: Decisions) -> DesiredChildre
     for role, pool in spec.pools.items():
         if pool.autoscaling and pool.autoscaling.mode == "External":
             desired = decisions.pools[role].desired_replicas if role in decisions.pools else 0
-            found.append(records.build_pool_scale(owner, role, max(desired, pool.bounds[0])))
+            # What only a schedule asks for must end with its window, and so is not the scale's first wish.
+            own = desired if desired > scheduled.floor(snapshot, role).replicas else pool.bounds[0]
+            found.append(records.build_pool_scale(owner, role, own))
     # The edit that removes a pool may yet fail, and its autoscaler must then still have a target.
     wanted.keep.update(names.pool_scale(owner.name, role) for _, role in snapshot.members if role not in spec.pools)
     if spec.router.gateway.parent_refs and snapshot.serves(*network.ROUTE_API):

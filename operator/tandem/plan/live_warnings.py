@@ -8,6 +8,7 @@ from tandem.api.keys import CLIQUE_LABEL
 from tandem.api.revision import Placement, Revision
 from tandem.api.site import Node
 from tandem.api.spec import Spec
+from tandem.autoscaling import schedules
 from tandem.engines import parsers, transport
 from tandem.engines.base import BLIND
 from tandem.manifests import queueing, router
@@ -24,6 +25,7 @@ _FROZEN_CAPACITY = re.compile(
 def spec_warnings(spec: Spec, revision: Revision, nodes: Sequence[Node] | None) -> Iterator[str]:
     """`revision` is the latest that was accepted. With `nodes` None, nothing is said about them."""
     yield from _about_budget(spec, revision)
+    yield from schedules.warnings(spec, {role: pool.layout.gpus for role, pool in _pools(spec, revision).items()})
     if nodes is not None:
         yield from dict.fromkeys(_about_nodes(spec, revision, nodes))
     yield from _still_true(spec, revision)

@@ -7,7 +7,7 @@ from functools import cached_property
 from tandem.api import keys
 from tandem.api.problems import Refusal
 from tandem.api.status import Status
-from tandem.plan import requeue
+from tandem.plan import requeue, scheduled
 from tandem.plan.children import DesiredChildren, desired_children
 from tandem.plan.decisions import Decisions, decide
 from tandem.plan.observed import Job
@@ -63,7 +63,8 @@ class ReconcilePlan:
     def requeue_after(self, rejected: Sequence[Refusal] = ()) -> float:
         refused = bool(self.snapshot.refusal or self.children.refusals or rejected)
         refused = refused or self.snapshot.needs_revision  # It waits for the check of a bucket.
-        return requeue.requeue_after(self.snapshot, self.decisions, refused=refused)
+        edge = max(requeue.SOONEST, scheduled.seconds_to_next_edge(self.snapshot))
+        return min(edge, requeue.requeue_after(self.snapshot, self.decisions, refused=refused))
 
 
 def plan(snapshot: Snapshot) -> ReconcilePlan:

@@ -7,9 +7,10 @@ from statistics import median
 from tandem.api.pool import Pool
 from tandem.api.status import Learned, PoolStatus, Scale
 from tandem.api.units import epoch, timestamp
+from tandem.autoscaling import schedules
 from tandem.autoscaling.gpu_budget import fit, is_recent
 from tandem.manifests import names
-from tandem.plan import expected, startup
+from tandem.plan import expected, scheduled, startup
 from tandem.plan.conditions import Cause
 from tandem.plan.observed import PoolScale
 from tandem.plan.snapshot import Snapshot
@@ -100,6 +101,7 @@ def decide_targets(
     placements = snapshot.revisions[goal].resolved.pools
     gpus = {role: placement.layout.gpus for role, placement in placements.items()}
     wanted, causes, floors = {}, {}, {}
+    least = {role: scheduled.floor(snapshot, role) for role in placements}
     for role in placements:
         pool, current = snapshot.spec.pools.get(role), _current_count(snapshot, role, gpus[role])
         if stopped:
@@ -111,7 +113,9 @@ def decide_targets(
             wanted[role], causes[role] = _requested_count(snapshot, goal, role, pool, gpus[role])
             if current == 0 and snapshot.status.sleep:
                 causes[role] = Cause("Woken", "the deployment is waking")
-        floors[role] = pool.bounds[0] if pool else 1
+            if least[role].window and wanted[role] <= least[role].replicas:
+                wanted[role], causes[role] = least[role].replicas, Cause(schedules.REASON, least[role].message)
+        floors[role] = least[role].replicas
 
     budget = snapshot.spec.gpu.budget
     if budget is not None and budget < sum(gpus.values()):  # Refused, and like any refused edit it stops nothing.
@@ -148,5 +152,6 @@ def decide_targets(
             if builtin
             else None,
             learned=_learned(snapshot, role, gpus[role]) if builtin else None,
+            schedule=None if stopped else scheduled.record(least[role]),
         )
     return result

@@ -8,6 +8,7 @@ from tandem.plan.snapshot import Snapshot
 
 IDLE = 60.0
 REFUSED = 15.0
+SOONEST = 0.25
 
 
 def requeue_after(snapshot: Snapshot, decisions: Decisions, *, refused: bool) -> float:
@@ -25,7 +26,7 @@ def requeue_after(snapshot: Snapshot, decisions: Decisions, *, refused: bool) ->
         since = max(epoch(admitted) if admitted else 0, *(pod.since for pod in pods))
         return min(
             2.0 if decisions.rollout and not decisions.rollout.failure else REFUSED,
-            max(0.25, (snapshot.now - since) / 10),
+            max(SOONEST, (snapshot.now - since) / 10),
         )
     replacing = decisions.rollout and any(
         any(c.values()) for name, c in decisions.counts.items() if name != decisions.goal

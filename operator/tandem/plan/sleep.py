@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tandem.api import keys
+from tandem.plan import scheduled
 from tandem.plan.observed import PoolScale
 from tandem.plan.snapshot import Snapshot
 
@@ -27,7 +28,7 @@ def step(snapshot: Snapshot, *, rolled_out: bool) -> Sleep:
     turned = snapshot.service_target == keys.ACTIVATOR
     if phase is None and turned and not any(members.asked for members in snapshot.members.values()):
         phase = "Asleep"  # Restored without its status.
-    asked_for = any((scale.wanted or 0) > 1 for scale in snapshot.all(PoolScale))
+    asked_for = any((scale.wanted or 0) > 1 for scale in snapshot.all(PoolScale)) or scheduled.keeps_awake(snapshot)
     may_sleep = spec.decode.sleeps and rolled_out and not (snapshot.probes.demand or asked_for)
 
     if phase == "Asleep" and may_sleep:

@@ -7,6 +7,7 @@ from typing import Any
 from tandem.api.base import Json
 from tandem.api.keys import DECODE, PREFILL
 from tandem.api.status import Learned
+from tandem.autoscaling import schedules
 from tandem.autoscaling.gpu_budget import fit, is_recent
 from tandem.autoscaling.policy import PoolState, Recommendation, Scaler
 from tandem.autoscaling.signals import PERIOD, Sample
@@ -28,6 +29,13 @@ class ControlLoop:
         self._scaled_at: dict[str, float] = {}
         self._learned: dict[str, Learned | None] = {}
         self._restart_at = math.inf if job.restart_at is None else job.restart_at
+        self._floors = {role: self._floor(role, 0) for role in job.spec.pools}
+        # A pool that is scaled externally has no autoscaler here, and is asked for its first size throughout.
+        self._external = {
+            role: job.start[role] if job.start[role] > self._floors[role].replicas else pool.bounds[0]
+            for role, pool in job.spec.pools.items()
+            if job.policy == "tandem" and pool.autoscaling and pool.schedules and pool.autoscaling.mode == "External"
+        }
         self.timeline: list[tuple[Sample, dict[str, int]]] = []
         self.changes: list[Change] = []
 
@@ -35,6 +43,8 @@ class ControlLoop:
         self._sampler.feed(frame)
         if frame["kind"] == "periodic" and frame["sample_ordinal"] % PERIOD == 0:
             sample = self._sampler.sample()
+            now = self._job.trace_start + sample.at
+            self._floors |= {role: self._floor(role, sample.at) for role, f in self._floors.items() if f.until <= now}
             if self._policy:
                 if isinstance(self._policy, Scaler) and sample.at >= self._restart_at:
                     self._policy, self._restart_at = Scaler(), math.inf
@@ -44,10 +54,13 @@ class ControlLoop:
                 self._adopt(decisions, sample.at)
             self.timeline.append((sample, self._desired))
 
+    def _floor(self, role: str, second: float) -> schedules.Floor:
+        return schedules.floor(self._job.spec.pools[role], self._job.trace_start + second, self._job.startup_seconds)
+
     def _states(self) -> dict[str, PoolState]:
         return {
             role: PoolState(
-                pool.autoscaling,
+                self._floors[role].under(pool.autoscaling),
                 self._desired[role],
                 self._scaled_at.get(role),
                 self._job.startup_seconds,
@@ -74,8 +87,8 @@ class ControlLoop:
         return {"next_tick_ms": due, "target_prefill": counts.get(PREFILL), "target_decode": counts[DECODE]}
 
     def _adopt(self, decisions: Mapping[str, Recommendation], now: float) -> None:
-        bounds = {role: pool.bounds for role, pool in self._job.spec.pools.items()}
-        asked = self._desired | {role: decision.replicas for role, decision in decisions.items()}
+        bounds = {role: (self._floors[role].replicas, pool.bounds[1]) for role, pool in self._job.spec.pools.items()}
+        asked = self._desired | self._external | {role: decision.replicas for role, decision in decisions.items()}
         wanted = {role: min(max(asked[role], low), high) for role, (low, high) in bounds.items()}
         floors = {role: low for role, (low, _) in bounds.items()}
         startup = self._job.startup_seconds
@@ -84,6 +97,10 @@ class ControlLoop:
         for role, count in granted.items():
             if count != self._desired[role]:
                 why = decisions.get(role)
+                if (floor := self._floors[role]).window and wanted[role] == floor.replicas:
+                    why = Recommendation(count, schedules.REASON, floor.message)
+                elif role in self._external:
+                    why = Recommendation(count, "External", "back to its first size")
                 if why is None or count != wanted[role]:
                     why = Recommendation(count, "GPUBudget", f"wants {wanted[role]}")
                 self._scaled_at[role] = now

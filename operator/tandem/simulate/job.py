@@ -30,6 +30,8 @@ class Job(BaseModel):
     """The policy's prior for decode, from `autoscaling.prior`."""
     restart_at: float | None = None
     """The second at which the operator restarts."""
+    trace_start: float = 0
+    """The time of the first request, in epoch seconds. Only schedules read it."""
     list_misses: bool = False
     """Whether to fill `Outcome.misses`, which takes memory for every request."""
 

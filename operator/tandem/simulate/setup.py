@@ -1,11 +1,15 @@
 """Turns a manifest into a job. `tandem simulate` and `tandem tune` both do it here, so they cannot disagree."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 from tandem.api.problems import Problem, Refusal
 from tandem.api.spec import Spec
+from tandem.autoscaling import schedules
 from tandem.autoscaling.gpu_budget import fit
 from tandem.autoscaling.prior import empty_itl
 from tandem.simulate import engines, traffic
@@ -15,6 +19,8 @@ from tandem.sizing import fleet, workload
 from tandem.sizing.facts import ModelFacts
 
 STARTUP = "120s"
+TRACE_START = datetime(2026, 1, 5)
+"""A Monday. Fixed, so that a replay can be repeated."""
 _MOST_REQUESTS = 300_000
 _REQUESTS, _LEAST_SECONDS, _MOST_SECONDS = 12_000, 600, 3600
 
@@ -25,6 +31,16 @@ class Setup:
     model: str
     """What the simulator is told: a hub id, or a folder with config.json."""
     startup_seconds: float
+    trace_start: datetime = TRACE_START
+
+    def begins(self, spec: Spec) -> datetime:
+        """When the first request comes. A time without an offset is in the zone of the first schedule."""
+        zone = next((each.time_zone for pool in spec.pools.values() for each in pool.schedules), "UTC")
+        return self.trace_start if self.trace_start.tzinfo else self.trace_start.replace(tzinfo=ZoneInfo(zone))
+
+    def _floors(self, spec: Spec) -> dict[str, schedules.Floor]:
+        now = self.begins(spec).timestamp()
+        return {role: schedules.floor(pool, now, self.startup_seconds) for role, pool in spec.pools.items()}
 
     def job(self, spec: Spec, trace: Path, policy: PolicyName = "tandem") -> Job:
         """Raises Refusal."""
@@ -33,21 +49,23 @@ class Setup:
             spec=spec,
             trace=str(trace),
             policy=policy,
-            start=self._first_size(spec, gpus),
+            start=self._first_size(spec, gpus, scheduled=policy != "static"),
+            trace_start=self.begins(spec).timestamp(),
             startup_seconds=self.startup_seconds,
             engines=settings,
             gpus=gpus,
             empty_itl=empty_itl(engines.as_timed(spec), self.facts, engines.planned(spec, self.facts).pools),
         )
 
-    def _first_size(self, spec: Spec, gpus: dict[str, int]) -> dict[str, int]:
+    def _first_size(self, spec: Spec, gpus: dict[str, int], *, scheduled: bool) -> dict[str, int]:
         """As the operator starts a new deployment."""
         least = {role: pool.bounds[0] for role, pool in spec.pools.items()}
         timed = engines.as_timed(spec)
-        if not (needed := fleet.needed(timed, self.facts, engines.planned(timed, self.facts).pools)):
-            return least
-        wanted = {role: min(max(needed.replicas[role], low), spec.pools[role].bounds[1]) for role, low in least.items()}
-        granted = fit(wanted, least, gpus, spec.gpu.budget, {})
+        floors = {role: floor.replicas for role, floor in self._floors(spec).items()} if scheduled else least
+        needed = fleet.needed(timed, self.facts, engines.planned(timed, self.facts).pools)
+        counts = needed.replicas if needed else floors
+        wanted = {role: min(max(counts[role], low), spec.pools[role].bounds[1]) for role, low in floors.items()}
+        granted = fit(wanted, floors, gpus, spec.gpu.budget, {})
         return {role: max(granted[role], low) for role, low in least.items()}
 
     def made_up(self, spec: Spec, *, seed: int = 0) -> list[Request]:
@@ -72,6 +90,13 @@ class Setup:
     def warnings(self, spec: Spec, requests: Sequence[Request]) -> list[str]:
         """How a cluster would differ."""
         found = [f"not simulated: {setting}" for setting in engines.left_out(spec)]
+        begins, length = self.begins(spec), requests[-1].millisecond / 1000 if requests else 0
+        for role, floor in self._floors(spec).items():
+            if not floor.window and begins.timestamp() + length < floor.until < math.inf:
+                found.append(
+                    f"no window of spec.{role}.autoscaling.schedules falls within the traffic, which starts on "
+                    f"{begins:%a %Y-%m-%d at %H:%M %Z}; set --trace-start"
+                )
         context = self.context(spec)
         if not spec.model.max_context_length and (longer := too_long(requests, context)):
             found.append(

@@ -81,6 +81,8 @@ class Candidate:
                 spec[role].pop("replicas", None)
                 put(spec, f"{role}.autoscaling.minReplicas", low)
                 put(spec, f"{role}.autoscaling.maxReplicas", high)
+                if not self.autoscaled:  # Such a fleet is only measured: it cannot win where there are schedules.
+                    spec[role]["autoscaling"].pop("schedules", None)
         for setting in self.settings.values():
             put(spec, setting.path, setting.value)
         return spec

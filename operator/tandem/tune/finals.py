@@ -77,12 +77,12 @@ class _Finals:
 
     def autoscaled(self, fixed: Result) -> Iterator[Result]:
         """The lowest floor that holds, with room to grow and, if that room is used at a cost, without."""
-        sizes = fixed.candidate.replicas
+        sizes, peaks = fixed.candidate.replicas, self._lab.peaks
         roomy = {role: self._ceiling(fixed.candidate, role) for role in sizes}
         for floors in self._floors(fixed.candidate):
             held = False
-            for ceilings in (roomy, sizes) if floors != sizes else (roomy,):
-                bounds = {role: (floors[role], ceilings[role]) for role in sizes}
+            for ceilings in (roomy, sizes) if floors != sizes or peaks else (roomy,):
+                bounds = {role: (floors[role], max(ceilings[role], peaks.get(role, 0))) for role in sizes}
                 if not (result := self.confirm(replace(fixed.candidate, autoscaled=bounds))):
                     continue
                 if result.holds:
@@ -118,7 +118,8 @@ def judge(lab: Lab, walks: Sequence[Walk]) -> Verdict:
     modes = [(walk, finals.plain(walk, fixed)) for walk, fixed in modes]
     budget, holding = lab.spec.gpu.budget, []
     for walk, fixed in modes:
-        results = [fixed] * (not budget or fixed.candidate.gpus <= budget) + list(finals.autoscaled(fixed))
+        may_win = not lab.peaks and (not budget or fixed.candidate.gpus <= budget)
+        results = [fixed] * may_win + list(finals.autoscaled(fixed))
         holding += [(result, walk, fixed) for result in results]
     least = min((result.outcome.gpu_hours for result, *_ in holding), default=0)
     cheap = [each for each in holding if each[0].outcome.gpu_hours <= _SAME_COST * least]

@@ -74,6 +74,12 @@ class Lab:
         return screen.shape_of(self.sample.seen)
 
     @property
+    def peaks(self) -> dict[str, int]:
+        """The highest scheduled floor of each pool that has one."""
+        scheduled = {role: pool.schedules for role, pool in self.spec.pools.items() if pool.schedules}
+        return {role: max(each.min_replicas for each in schedules) for role, schedules in scheduled.items()}
+
+    @property
     def replays(self) -> int:
         return sum(result is not None for result in self._results.values())
 

@@ -12,6 +12,8 @@ from tandem.tune.screen import Shape
 LOSSY = ("fp8-kv", "fp8-weights")
 """They may change answers, so they are tried only when allowed."""
 LOSSLESS = ("mode", "layout", "queue-order", "cache-credit", "batch-size", "offload")
+SHAPES = ("mode", "layout")
+"""They change what a replica is, and so what a schedule's count means."""
 OFFLOAD_GIB_A_GPU = 128
 _CREDIT = 4
 _BATCHES = (2048, 16384)

@@ -562,6 +562,50 @@ spec:
                         minimum: 1
                         type: integer
                         description: Mean share of the KV cache in use to hold.
+                      schedules:
+                        description: Higher floors for known peaks. Replicas start early enough to be ready.
+                        items:
+                          properties:
+                            start:
+                              description: When the replicas must be ready, in cron's five fields.
+                              maxLength: 100
+                              type: string
+                            end:
+                              description: When the floor ends.
+                              maxLength: 100
+                              type: string
+                            timeZone:
+                              description: 'An IANA name, such as `Europe/Paris`. Default: `UTC`.'
+                              maxLength: 100
+                              type: string
+                            minReplicas:
+                              description: The floor from `start` to `end`.
+                              minimum: 1
+                              type: integer
+                          required:
+                          - start
+                          - end
+                          - minReplicas
+                          type: object
+                          x-kubernetes-validations:
+                          - rule: self.start.matches('^ *([*]|[0-5]?[0-9])([-,/]([*]|[0-6]?[0-9]))* +([*]|[01]?[0-9]|2[0-3])([-,/]([*]|[01]?[0-9]|2[0-4]))*(
+                              +[-,/*#0-9A-Za-z]+){3} *$')
+                            message: 'must be cron''s five fields: minute (0-59), hour (0-23), day, month and weekday, as
+                              in 0 8 * * 1-5'
+                            fieldPath: .start
+                          - rule: self.end.matches('^ *([*]|[0-5]?[0-9])([-,/]([*]|[0-6]?[0-9]))* +([*]|[01]?[0-9]|2[0-3])([-,/]([*]|[01]?[0-9]|2[0-4]))*(
+                              +[-,/*#0-9A-Za-z]+){3} *$')
+                            message: 'must be cron''s five fields: minute (0-59), hour (0-23), day, month and weekday, as
+                              in 0 8 * * 1-5'
+                            fieldPath: .end
+                          - rule: self.start != self.end
+                            message: must differ from start
+                            fieldPath: .end
+                          - rule: '!has(self.timeZone) || self.timeZone.matches(''^[A-Z][-+/_0-9A-Za-z]*$'') && self.timeZone
+                              != ''Local'' && timestamp(0).getHours(self.timeZone) >= 0'
+                            message: timeZone must be an IANA name, such as Europe/Paris or America/New_York
+                        maxItems: 16
+                        type: array
                     required:
                     - maxReplicas
                     type: object
@@ -574,6 +618,9 @@ spec:
                         has(self.targetQueueDepth) || has(self.targetKVCacheUtilizationPercentage))'
                       message: with External the targets belong to your HPA or KEDA; remove them here
                       fieldPath: .mode
+                    - rule: '!has(self.schedules) || self.schedules.all(s, s.minReplicas <= self.maxReplicas)'
+                      message: a schedule's minReplicas must not exceed maxReplicas
+                      fieldPath: .schedules
                   parallelism:
                     properties:
                       strategy:
@@ -716,6 +763,50 @@ spec:
                         minimum: 1
                         type: integer
                         description: Mean share of the KV cache in use to hold.
+                      schedules:
+                        description: Higher floors for known peaks. Replicas start early enough to be ready.
+                        items:
+                          properties:
+                            start:
+                              description: When the replicas must be ready, in cron's five fields.
+                              maxLength: 100
+                              type: string
+                            end:
+                              description: When the floor ends.
+                              maxLength: 100
+                              type: string
+                            timeZone:
+                              description: 'An IANA name, such as `Europe/Paris`. Default: `UTC`.'
+                              maxLength: 100
+                              type: string
+                            minReplicas:
+                              description: The floor from `start` to `end`.
+                              minimum: 1
+                              type: integer
+                          required:
+                          - start
+                          - end
+                          - minReplicas
+                          type: object
+                          x-kubernetes-validations:
+                          - rule: self.start.matches('^ *([*]|[0-5]?[0-9])([-,/]([*]|[0-6]?[0-9]))* +([*]|[01]?[0-9]|2[0-3])([-,/]([*]|[01]?[0-9]|2[0-4]))*(
+                              +[-,/*#0-9A-Za-z]+){3} *$')
+                            message: 'must be cron''s five fields: minute (0-59), hour (0-23), day, month and weekday, as
+                              in 0 8 * * 1-5'
+                            fieldPath: .start
+                          - rule: self.end.matches('^ *([*]|[0-5]?[0-9])([-,/]([*]|[0-6]?[0-9]))* +([*]|[01]?[0-9]|2[0-3])([-,/]([*]|[01]?[0-9]|2[0-4]))*(
+                              +[-,/*#0-9A-Za-z]+){3} *$')
+                            message: 'must be cron''s five fields: minute (0-59), hour (0-23), day, month and weekday, as
+                              in 0 8 * * 1-5'
+                            fieldPath: .end
+                          - rule: self.start != self.end
+                            message: must differ from start
+                            fieldPath: .end
+                          - rule: '!has(self.timeZone) || self.timeZone.matches(''^[A-Z][-+/_0-9A-Za-z]*$'') && self.timeZone
+                              != ''Local'' && timestamp(0).getHours(self.timeZone) >= 0'
+                            message: timeZone must be an IANA name, such as Europe/Paris or America/New_York
+                        maxItems: 16
+                        type: array
                     required:
                     - maxReplicas
                     type: object
@@ -728,6 +819,9 @@ spec:
                         has(self.targetQueueDepth) || has(self.targetKVCacheUtilizationPercentage))'
                       message: with External the targets belong to your HPA or KEDA; remove them here
                       fieldPath: .mode
+                    - rule: '!has(self.schedules) || self.schedules.all(s, s.minReplicas <= self.maxReplicas)'
+                      message: a schedule's minReplicas must not exceed maxReplicas
+                      fieldPath: .schedules
                   parallelism:
                     properties:
                       strategy:
@@ -870,6 +964,50 @@ spec:
                         minimum: 1
                         type: integer
                         description: Mean share of the KV cache in use to hold.
+                      schedules:
+                        description: Higher floors for known peaks. Replicas start early enough to be ready.
+                        items:
+                          properties:
+                            start:
+                              description: When the replicas must be ready, in cron's five fields.
+                              maxLength: 100
+                              type: string
+                            end:
+                              description: When the floor ends.
+                              maxLength: 100
+                              type: string
+                            timeZone:
+                              description: 'An IANA name, such as `Europe/Paris`. Default: `UTC`.'
+                              maxLength: 100
+                              type: string
+                            minReplicas:
+                              description: The floor from `start` to `end`.
+                              minimum: 1
+                              type: integer
+                          required:
+                          - start
+                          - end
+                          - minReplicas
+                          type: object
+                          x-kubernetes-validations:
+                          - rule: self.start.matches('^ *([*]|[0-5]?[0-9])([-,/]([*]|[0-6]?[0-9]))* +([*]|[01]?[0-9]|2[0-3])([-,/]([*]|[01]?[0-9]|2[0-4]))*(
+                              +[-,/*#0-9A-Za-z]+){3} *$')
+                            message: 'must be cron''s five fields: minute (0-59), hour (0-23), day, month and weekday, as
+                              in 0 8 * * 1-5'
+                            fieldPath: .start
+                          - rule: self.end.matches('^ *([*]|[0-5]?[0-9])([-,/]([*]|[0-6]?[0-9]))* +([*]|[01]?[0-9]|2[0-3])([-,/]([*]|[01]?[0-9]|2[0-4]))*(
+                              +[-,/*#0-9A-Za-z]+){3} *$')
+                            message: 'must be cron''s five fields: minute (0-59), hour (0-23), day, month and weekday, as
+                              in 0 8 * * 1-5'
+                            fieldPath: .end
+                          - rule: self.start != self.end
+                            message: must differ from start
+                            fieldPath: .end
+                          - rule: '!has(self.timeZone) || self.timeZone.matches(''^[A-Z][-+/_0-9A-Za-z]*$'') && self.timeZone
+                              != ''Local'' && timestamp(0).getHours(self.timeZone) >= 0'
+                            message: timeZone must be an IANA name, such as Europe/Paris or America/New_York
+                        maxItems: 16
+                        type: array
                     required:
                     - maxReplicas
                     type: object
@@ -882,6 +1020,9 @@ spec:
                         has(self.targetQueueDepth) || has(self.targetKVCacheUtilizationPercentage))'
                       message: with External the targets belong to your HPA or KEDA; remove them here
                       fieldPath: .mode
+                    - rule: '!has(self.schedules) || self.schedules.all(s, s.minReplicas <= self.maxReplicas)'
+                      message: a schedule's minReplicas must not exceed maxReplicas
+                      fieldPath: .schedules
                   parallelism:
                     properties:
                       strategy:
@@ -1571,6 +1712,25 @@ spec:
                           description: For how long the pool does not shrink to that rate again.
                       type: object
                       description: What the autoscaler has learned and could not observe again after a restart.
+                    schedule:
+                      properties:
+                        minReplicas:
+                          description: The floor.
+                          type: integer
+                        startTime:
+                          description: When its replicas are due.
+                          format: date-time
+                          type: string
+                        endTime:
+                          description: When it ends.
+                          format: date-time
+                          type: string
+                      required:
+                      - minReplicas
+                      - startTime
+                      - endTime
+                      type: object
+                      description: The scheduled floor that is in force.
                   type: object
                 description: Each pool, by role.
                 type: object

@@ -1,0 +1,71 @@
+"""The floor that a pool's schedules set at one moment. The operator and the simulator both ask here."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from tandem.api.pool import Autoscaling, Pool
+from tandem.api.schedule import Schedule
+from tandem.api.spec import Spec
+from tandem.autoscaling import cron
+from tandem.autoscaling.cron import Window
+from tandem.autoscaling.policy import DEFAULT_STARTUP
+
+REASON = "Schedule"
+_MARGIN, _LEAST_MARGIN = 0.1, 30
+"""One start takes a little longer than another, and the routers have yet to find the replica."""
+_LONGEST_LEAD = 2 * 3600
+"""No worker may load for longer. A longer start was a wait for a node."""
+
+
+def lead(startup: float | None) -> float:
+    """How long before a window its replicas are ordered."""
+    startup = DEFAULT_STARTUP if startup is None else startup
+    return min(startup + max(_MARGIN * startup, _LEAST_MARGIN), _LONGEST_LEAD)
+
+
+@dataclass(frozen=True)
+class Floor:
+    replicas: int
+    """The least that the pool has while awake."""
+    window: Window | None = None
+    """The one that sets it, if that is not the pool's own `minReplicas`."""
+    until: float = math.inf
+    """When to ask again."""
+
+    @property
+    def message(self) -> str:
+        return f"a schedule keeps at least {self.replicas} {self.window}"
+
+    def under(self, scaling: Autoscaling | None) -> Autoscaling | None:
+        """What the policy is to work with, so that it leaves the floor as it leaves any size."""
+        raised = scaling and self.replicas > max(scaling.min_replicas, 1)
+        return scaling.model_copy(update={"min_replicas": self.replicas}) if scaling and raised else scaling
+
+
+def floor(pool: Pool, now: float, startup: float | None, begun: float = -math.inf) -> Floor:
+    """`begun` is the start of a window whose replicas were already ordered. A shorter start-up does not undo that."""
+    early, least = lead(startup), pool.autoscaling.min_replicas if pool.autoscaling else 0
+    windows = [found for each in pool.schedules if each.min_replicas > least and (found := cron.window(each, now))]
+    due = [window for window in windows if window.start <= max(now + early, begun)]
+    until = min((window.end if window in due else window.start - early for window in windows), default=math.inf)
+    highest = max(due, key=lambda window: (window.schedule.min_replicas, window.end), default=None)
+    return Floor(highest.schedule.min_replicas if highest else pool.bounds[0], highest, until)
+
+
+def warnings(spec: Spec, gpus: Mapping[str, int]) -> Iterator[str]:
+    """`gpus` are those of one replica, by role."""
+
+    def least(pool: Pool, during: Schedule) -> int:
+        times = during.start, during.end, during.time_zone
+        alike = (each.min_replicas for each in pool.schedules if (each.start, each.end, each.time_zone) == times)
+        return max([pool.bounds[0], *alike])
+
+    for role, pool in spec.pools.items():
+        for index, schedule in enumerate(pool.schedules):
+            path = f"spec.{role}.autoscaling.schedules[{index}]"
+            needed = sum(count * least(spec.pools[each], schedule) for each, count in gpus.items())
+            if pool.autoscaling and schedule.min_replicas <= pool.autoscaling.min_replicas:
+                yield f"{path}: changes nothing, as the pool's own minReplicas is {pool.autoscaling.min_replicas}"
+            elif spec.gpu.budget and needed > spec.gpu.budget:
+                yield f"{path}: needs {needed} GPUs, so with a gpu.budget of {spec.gpu.budget} some will not start"
