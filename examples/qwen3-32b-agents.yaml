@@ -1,5 +1,5 @@
 # Agents send long prompts that share most of their text: tool calls, a context stretched to 128K with YaRN,
-# KV kept in host memory between turns, and both pools scaled to a latency target.
+# KV kept in host memory between turns, and both pools scaled to a latency target, with a higher floor in office hours.
 apiVersion: serving.tandem.dev/v1alpha1
 kind: InferenceDeployment
 metadata:
@@ -35,9 +35,13 @@ spec:
       minReplicas: 1
       maxReplicas: 12
       targetQueueDepth: 4
+      schedules:
+        - {start: "0 8 * * 1-5", end: "0 18 * * 1-5", timeZone: Europe/Paris, minReplicas: 4}
   decode:
     autoscaling:
       minReplicas: 1
       maxReplicas: 8
       targetGPUUtilizationPercentage: 80
       targetKVCacheUtilizationPercentage: 70
+      schedules:
+        - {start: "0 8 * * 1-5", end: "0 18 * * 1-5", timeZone: Europe/Paris, minReplicas: 2}

@@ -94,9 +94,9 @@ def test_of_overlapping_windows_the_highest_holds_also_over_midnight_and_a_weeke
 
 
 def test_every_role_takes_a_schedule():
-    model = {"name": "Qwen/Qwen2.5-VL-7B-Instruct", "multimodal": True}
-    pools = {"encode": pool(DAY | {"minReplicas": 2}), "prefill": pool(DAY | {"minReplicas": 3})}
-    cluster = night_before(**SPLITTABLE, **pools, model=model, gpu={"type": "h200"})
+    one = {"parallelism": {"tensor": 1}}
+    pools = {"encode": pool(DAY | {"minReplicas": 2}), "prefill": one | pool(DAY | {"minReplicas": 3})}
+    cluster = night_before(**SPLITTABLE, **pools, decode=one | pool(DAY))
     assert skip_to(cluster, START) == {"encode": 2, "prefill": 3, "decode": 4}
 
 
