@@ -24,7 +24,7 @@ _PLUG = {
     "name": "plug",
     "image": "python",
     "command": ["python3", "-c", stress.UNPLUG],
-    "lifecycle": {"preStop": {"sleep": {"seconds": 60}}},
+    "lifecycle": {"preStop": {"sleep": {"seconds": 40}}},
 }
 
 
@@ -33,9 +33,15 @@ class Preemption:
     replies: list[Reply]
     moved: int
     """Streams that ended on another worker than they began on."""
+    moved_in_time: int
+    """Those of them that moved before the node stopped."""
     replaced_on: set[str]
     """The nodes of the new workers."""
     spare: str
+
+
+def _moved(ns):
+    return int(stress.router_metric(ns, "dynamo_frontend_model_migration_total"))
 
 
 def _seated(role, *containers):
@@ -44,7 +50,7 @@ def _seated(role, *containers):
     return {"replicas": 2, "podTemplate": {"spec": {"containers": [main, *containers]}}}
 
 
-def preempt(ns, *, silent=False, model=MODEL, tokens=TOKENS, decode_args=_SLOW, **spec):
+def preempt(ns, *, silent=False, notice=NOTICE, model=MODEL, tokens=TOKENS, decode_args=_SLOW, **spec):
     """The pods get the notice as their grace period, and are killed when it ends.
 
     With `silent` they keep their own, as under `kubectl drain`, and the machine stops without closing a connection.
@@ -82,8 +88,9 @@ def preempt(ns, *, silent=False, model=MODEL, tokens=TOKENS, decode_args=_SLOW, 
         with load(url, tokens=2, model=model, prompt=str):  # New prompts keep both prefill workers in use.
             ns.sandbox.api.patch("node", doomed, {"spec": {"taints": [spot, _LEAVING]}})
             for pod in victims:
-                ns.delete("pod", pod["metadata"]["name"], grace=None if silent else NOTICE)
-            time.sleep(NOTICE)
+                ns.delete("pod", pod["metadata"]["name"], grace=None if silent else notice)
+            time.sleep(notice)
+            moved_in_time = _moved(ns)
             if silent:
                 ns.signal(decoder, signal.SIGUSR1, _PLUG["name"])
                 wait_until(lambda: "unplugged" in ns.logs(decoder, _PLUG["name"]), "the link to go down")
@@ -91,6 +98,4 @@ def preempt(ns, *, silent=False, model=MODEL, tokens=TOKENS, decode_args=_SLOW, 
             add(spare)
             replies = [each.result() for each in running]
     replaced_on = wait_until(replacements, "new workers", stress.PATIENCE)
-    return Preemption(
-        replies, int(stress.router_metric(ns, "dynamo_frontend_model_migration_total")), replaced_on, spare
-    )
+    return Preemption(replies, _moved(ns), moved_in_time, replaced_on, spare)

@@ -31,6 +31,7 @@ _CLUSTER_FIELDS = (
     *("workers.serviceAccountName", "scheduling", "suspend", "paused"),
     "rollout.canary.fidelity.promptsConfigMapRef",
     *(f"{part}gpu.deviceClassName" for part in ("", *(f"{role}." for role in ROLES))),
+    *(f"{role}.autoscaling.schedules" for role in ROLES),  # The demo has room for the least replicas only.
     "kvTransfer.linkTest",
     "engine.compileCache",
     *("model.adapterSettings", "model.adapters"),
