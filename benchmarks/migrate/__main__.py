@@ -1,6 +1,7 @@
 """Imports published manifests and command lines: see docs/design/import-benchmark.md."""
 
 import json
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ from benchmarks.migrate import corpus, edits
 from benchmarks.migrate.engines import Engines
 from tandem.api.base import Json
 from tandem.cli.main import cli
+
+_UNFIT = re.compile("plan refuses|has no such flag|takes only")
 
 
 def tandem(*args: str, text: str) -> Result:
@@ -30,6 +33,11 @@ def refusal(found: Json) -> str | None:
         return str(found["error"])
     planned = (tandem("plan", text=json.dumps(manifest)) for manifest in found["manifests"])
     return next((result.stderr for result in planned if result.exit_code), None)
+
+
+def plan_warnings(found: Json) -> Iterator[str]:
+    for manifest in found["manifests"]:
+        yield from json.loads(tandem("plan", text=json.dumps(manifest)).stdout)["warnings"]
 
 
 def shown(found: Json) -> list[object]:
@@ -53,6 +61,10 @@ def measure(published: corpus.Published, engines: Engines | None, edit: bool) ->
         yield "refused", refused
     else:
         yield "accepted", ""
+        if unfit := [each["source"] for each in found["dropped"] if _UNFIT.search(each["reason"])]:
+            yield "without a setting that cannot run", ", ".join(unfit)
+        if not any("config.json" in warning for warning in plan_warnings(found)):
+            yield "checked against the model", ""
         for manifest in found["manifests"]:
             if engines and (refused := engines.refusal(manifest)):
                 yield "refused by the engine", refused

@@ -15,6 +15,7 @@ _VALUE = r"""(?:'[^']*'|"[^"]*"|(?![-\\#&|>])\S+)"""
 _FLAG = re.compile(rf"(?<!\S)(?P<name>--?[a-z][\w.-]*)(?:(?:=| +)(?P<value>{_VALUE}))?")
 _VARIABLE = re.compile(rf"(?<!\S)(?P<name>[A-Z][A-Z\d_]*)=(?P<value>{_VALUE})")
 _COMMENT = re.compile(r"(?<!\S)#.*")
+_NO_SETTING = re.compile(r"\w+ (apiVersion|.*\.containers\.\d+\.name)")
 _GONE = object()
 Path = tuple[str | int, ...]
 
@@ -40,6 +41,8 @@ def of_manifest(text: str) -> Iterator[Edit]:
     documents = json.loads(json.dumps([each for each in yaml.safe_load_all(text) if each], default=str))
     for path, value in _leaves(documents, ()):
         where = f"{documents[int(path[0])].get('kind')} {'.'.join(map(str, path[1:]))}"
+        if _NO_SETTING.fullmatch(where):
+            continue
         put = partial(_with, documents, path)
         inner = list(of_script(value)) if isinstance(value, str) and re.search(r"\s--\w", value) else []
         for each in inner:

@@ -253,6 +253,7 @@ def test_servers_of_different_models_become_deployments_of_their_own():
     [
         ("--api-key k", "spec.tenants of an InferenceEndpoint"),
         ("--swap-space 4", "has no such flag"),
+        ("--enforce-eagre", "did you mean --enforce-eager?"),
         ("-ep", "no effect on one GPU"),
         ("--all2all-backend nonesuch", "takes only"),
         ("--quantization nonesuch", "plan refuses it as spec.model.quantization"),
@@ -482,3 +483,9 @@ def test_a_toleration_that_is_no_mapping_is_left_to_the_api_server():
 )
 def test_what_is_carried_but_may_not_work_draws_a_warning(text, warning):
     assert any(warning in each for each in imported(text)["warnings"])
+
+
+@pytest.mark.parametrize(("set_up", "warned"), [("touch /tmp/ca.crt", True), ("touch /tmp/ca.crt.old", False)])
+def test_a_variable_that_names_what_a_dropped_command_made_draws_a_warning(set_up, warned):
+    found = imported(f"{set_up}\nexport SSL_CERT_FILE=/tmp/ca.crt\nvllm serve {QWEN}")
+    assert any("SSL_CERT_FILE: /tmp/ca.crt may not exist" in each for each in found["warnings"]) == warned

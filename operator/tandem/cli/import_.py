@@ -17,7 +17,7 @@ from tandem.cli.documents import Document, Unreadable, parse
 from tandem.cli.errors import InputError
 from tandem.cli.explain import dotted, explain
 from tandem.cli.output import as_yaml
-from tandem.cli.reader import _objects, _source, read_text
+from tandem.cli.reader import objects_in, read_text, source_name
 from tandem.cli.terminal import plain
 from tandem.migrate import convert, pasted, placeholders
 from tandem.migrate.convert import Result
@@ -56,7 +56,7 @@ def command(filename: str, name: str | None, given: dict[str, str], output: str)
     except (Unimportable, Unreadable) as error:
         line = f":{error.line}" if isinstance(error, Unreadable) and error.line else ""
         message = source.credentials.hide(placeholders.bare(str(error)))
-        raise InputError(plain(f"{_source(filename)}{line}: {message}").plain) from None
+        raise InputError(plain(f"{source_name(filename)}{line}: {message}").plain) from None
     if output == "json":
         click.echo(json.dumps(_as_json(result), indent=2))
     else:
@@ -76,7 +76,7 @@ def _convert(source: Source, text: str, name: str | None) -> Result:
     if not found.is_manifest:
         return convert.from_script(source, found.text, _problems, name)
     documents = _documents(ledger, found.text, "")
-    bodies = [body for document in documents for _, body in _objects(document.value, ())]
+    bodies = [body for document in documents for _, body in objects_in(document.value, ())]
     return convert.from_resources(source, bodies, _problems, name)
 
 

@@ -121,7 +121,7 @@ class Contents:
         return self.deployments[0]
 
 
-def _source(path: str) -> str:
+def source_name(path: str) -> str:
     return "<stdin>" if path == "-" else path
 
 
@@ -144,7 +144,7 @@ def read_text(path: str, limit: int = MAX_BYTES) -> str:
 
 def read_saved(path: str, limit: int = MAX_BYTES) -> Saved:
     """A file of at most `limit` bytes, or stdin for `-`."""
-    source = _source(path)
+    source = source_name(path)
     try:
         if path != "-":
             with pathlib.Path(path).expanduser().open("rb") as file:
@@ -192,7 +192,7 @@ def read_manifests(path: str, text: str | None = None) -> list[Manifest]:
 
 
 def read_contents(path: str, text: str | None = None) -> Contents:
-    source = _source(path)
+    source = source_name(path)
     try:
         documents = parse(read_text(path) if text is None else text)
     except Unreadable as error:
@@ -202,7 +202,7 @@ def read_contents(path: str, text: str | None = None) -> Contents:
     endpoints: dict[tuple[str, str], EndpointManifest] = {}
     others: list[Any] = []
     for document in documents:
-        for at, body in _objects(document.value, ()):
+        for at, body in objects_in(document.value, ()):
             # With no --- between two documents, the second one's keys hide the first.
             flaws = [(where[len(at) :], flaw) for where, flaw in document.flaws if where[: len(at)] == at]
             if not _ours(body) and not any(where == ("kind",) for where, _ in flaws):
@@ -276,13 +276,13 @@ def _lines(document: Document, at: Path) -> dict[str, int]:
     return found
 
 
-def _objects(value: Any, at: Path) -> Iterator[tuple[Path, Any]]:
+def objects_in(value: Any, at: Path) -> Iterator[tuple[Path, Any]]:
     """The resources in a document, out of any `kind: List` or plain list."""
     if isinstance(value, dict) and str(value.get("kind")).endswith("List") and isinstance(value.get("items"), list):
         value, at = value["items"], (*at, "items")
     if isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _objects(item, (*at, index))
+            yield from objects_in(item, (*at, index))
     elif value is not None:
         yield at, value
 

@@ -80,7 +80,8 @@ def from_resources(source: Source, bodies: list[Any], check: Check, name: str | 
             services.append(reader(source, resource))
             if all(server.launch.program == "router" for server in services[-1].servers):
                 raise Unimportable(
-                    f"{resource.source} no worker runs vLLM, SGLang or TensorRT-LLM in a way that import knows"
+                    f"{resource.source} no worker runs vLLM, SGLang or TensorRT-LLM in a way that import knows: as"
+                    " `python -m dynamo.vllm`, `dynamo.sglang` or `dynamo.trtllm`, and not as a `dynamo serve` graph"
                 )
         elif kind in workloads.KINDS:
             servers += workloads.read(source, resource)

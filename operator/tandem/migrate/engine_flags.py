@@ -1,6 +1,7 @@
 """An engine's flags: to typed fields where there are any, and otherwise to `extraArgs`."""
 
 import re
+from difflib import get_close_matches
 
 from tandem.api.site import DYNAMO_VERSION
 from tandem.engines import parsers, server_flags
@@ -154,6 +155,7 @@ def pass_on(pool: Pool) -> None:
             why = _ELSEWHERE[root]
         elif known and root not in (*known, "--trtllm") and not pool.own_image:
             why = f"the {engine} worker of Dynamo {DYNAMO_VERSION} has no such flag, and would exit on it"
+            why += "".join(f"; did you mean {flag}?" for flag in get_close_matches(root, known, 1, 0.9))
         elif (allowed := options.choices(engine, option.name)) and _unlisted(option, allowed) and not pool.own_image:
             why = f"the {engine} worker of Dynamo {DYNAMO_VERSION} takes only {', '.join(allowed)}"
         else:

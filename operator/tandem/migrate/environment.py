@@ -5,6 +5,7 @@ import re
 from tandem.manifests.common import literal
 from tandem.migrate import credentials, placeholders, weights
 from tandem.migrate.draft import MAIN, SECRET
+from tandem.migrate.launches import NOT_RUN
 from tandem.migrate.ledger import Node
 from tandem.migrate.options import Option
 from tandem.migrate.pool import Pool
@@ -97,7 +98,14 @@ def translate(pool: Pool) -> None:
             pool.own((*MAIN, "env"), {"name": name, "value": text}, origin, item=name)
             if name == "HF_HUB_OFFLINE":
                 ledger.warnings.append(f"{name}: holds for the engine only; Tandem's download still asks the hub")
+            if _set_up_by_script(pool, value):
+                ledger.warnings.append(f"{name}: {value} may not exist, since a command that names it was dropped")
     _whole_sources(pool, has_token=any(name in variables for name in _TOKENS))
+
+
+def _set_up_by_script(pool: Pool, path: str) -> bool:
+    commands = (str(each.value) for each in pool.ledger.dropped if each.note == NOT_RUN)
+    return path.startswith("/") and any(path in re.split(r"""[\s>='"]+""", each) for each in commands)
 
 
 def _still_mounted(pool: Pool, folder: str) -> bool:

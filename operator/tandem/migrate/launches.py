@@ -26,7 +26,7 @@ _WRAPPERS = re.compile(
 SHELLS = ("sh", "bash", "dash", "zsh", "ash")
 _DECLARATIONS = ("export", "local", "readonly", "declare")
 _KEYWORDS = ("if", "then", "elif", "else", "fi", "do", "done", "while", "until", "esac", "{", "}", "!")
-_NOT_RUN = "Tandem runs no script around the engine; put set-up in an image, or in an init container of a podTemplate"
+NOT_RUN = "Tandem runs no script around the engine; put set-up in an image, or in an init container of a podTemplate"
 _CONDITIONAL = "it is set under a condition, which import cannot decide; give the value with --set"
 
 
@@ -85,7 +85,7 @@ class Reader:
                 if word in self.variables and words[0] == "export":
                     self.variables[word].exported = True
                 elif not inner.assign(word, exported=words[0] == "export"):
-                    ledger.drop(_NOT_RUN, ledger.open(where, f"{words[0]} {word}"))
+                    ledger.drop(NOT_RUN, ledger.open(where, f"{words[0]} {word}"))
         else:
             unused = [variable for variable in self.variables.values() if not variable.used]
             inner.variables = dict(self.variables)
@@ -107,7 +107,7 @@ class Reader:
 
     def _other(self, statement: Statement, arguments: Sequence[str], where: str) -> None:
         ledger = self.source.ledger
-        ledger.drop(_NOT_RUN, ledger.open(where, " ".join([*statement.words, *statement.redirects])))
+        ledger.drop(NOT_RUN, ledger.open(where, " ".join([*statement.words, *statement.redirects])))
         if arguments[:1] == ["unset"]:
             for name in arguments[1:]:
                 self.variables[name] = Variable([""], Node())
@@ -183,7 +183,7 @@ class Reader:
             if not command and (entrypoint := docker.entrypoint(image, arguments)):
                 self.command([*entrypoint, *arguments])
             elif words:
-                self.source.ledger.drop(_NOT_RUN, self.source.ledger.open(self.where, " ".join(words)))
+                self.source.ledger.drop(NOT_RUN, self.source.ledger.open(self.where, " ".join(words)))
 
     def _prefix(self, words: Sequence[str]) -> None:
         others = [word for word in words if not self.assign(word, exported=True, expanded=True)]
