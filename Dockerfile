@@ -2,7 +2,7 @@ FROM python:3.11-slim-bookworm AS build
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY operator operator
-# These serve only `tandem demo`, and would be most of the environment's size.
+# These serve only `tandem demo`, `simulate`, `tune` and `bench`, and would be most of the environment's size.
 ARG LEFT_OUT="py-rattler pyroute2 uv"
 RUN python -m venv --without-pip /opt/venv \
     && pip --python /opt/venv/bin/python install --no-cache-dir --constraint constraints.txt . \

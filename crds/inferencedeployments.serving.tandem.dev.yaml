@@ -1567,7 +1567,7 @@ spec:
                 description: The OpenAI API inside the cluster.
               currentRevision:
                 type: string
-                description: 'The last revision that was rolled out whole: the one that a rollback restores.'
+                description: 'The last revision that was rolled out whole: the one that an automatic rollback restores.'
               updateRevision:
                 type: string
                 description: The revision of the latest accepted spec, or the one that `tandem rollback` holds.
@@ -1587,7 +1587,7 @@ spec:
                     description: The routers' image.
                   transport:
                     type: string
-                    description: '`RDMA`, `EFA` or `TCP`.'
+                    description: '`RDMA`, `EFA`, `NVLink` or `TCP`.'
                   transportReason:
                     type: string
                     description: Why that transport.

@@ -1,6 +1,5 @@
 """The manual's links lead somewhere, its manifests are valid, and its reference pages miss nothing."""
 
-import importlib
 import re
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from click.testing import CliRunner
 
 from tandem.api import keys
 from tandem.cli import plan, render
-from tandem.cli.main import COMMANDS
+from tandem.cli.main import COMMANDS, cli
 from tandem.controller.drift import DIGEST_ANNOTATION
 from tests import manual
 from tests.manual import DOCS, ROOT
@@ -113,7 +112,7 @@ def test_expected_output_allows_only_for_spacing_ages_and_dots():
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_reference_has_every_option(name):
     page = (DOCS / f"reference/{'operator' if name == 'operator' else 'cli'}.md").read_text()
-    command = importlib.import_module(f"tandem.cli.{name}").command
+    command = cli.get_command(click.Context(cli), name)
     options = [param for param in command.params if isinstance(param, click.Option)]
     written = set(re.findall(r"--[a-z-]+", page))
     assert [option.opts for option in options if not written & {*option.opts, *option.secondary_opts}] == []

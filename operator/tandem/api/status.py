@@ -108,7 +108,7 @@ class ResolvedStatus(Stored):
     router_image: str | None = None
     """The routers' image."""
     transport: str | None = None
-    """`RDMA`, `EFA` or `TCP`."""
+    """`RDMA`, `EFA`, `NVLink` or `TCP`."""
     transport_reason: str | None = None
     """Why that transport."""
 
@@ -189,7 +189,7 @@ class Status(Stored):
     url: str | None = None
     """The OpenAI API inside the cluster."""
     current_revision: str | None = None
-    """The last revision that was rolled out whole: the one that a rollback restores."""
+    """The last revision that was rolled out whole: the one that an automatic rollback restores."""
     update_revision: str | None = None
     """The revision of the latest accepted spec, or the one that `tandem rollback` holds."""
     resolved: ResolvedStatus | None = None

@@ -203,7 +203,7 @@ def _print(found: Json) -> None:
 def _print_assumptions(found: Json) -> None:
     at, transport = found["model"]["comparedAt"], found.get("kvTransfer", {}).get("estimatesAssume")
     cached = f" ({at['cachedTokens']:,} cached)" * bool(at["cachedTokens"])
-    moving = f" TTFT includes the KV transfer over {transport}." if transport else ""
+    moving = f" TTFT assumes that KV moves over {transport}." if transport else ""
     click.echo(
         f"\nSpeeds are estimates, at {at['promptTokens']:,} tokens in{cached} and {at['replyTokens']:,} out, "
         f"without speculation.{moving}"
