@@ -60,6 +60,8 @@ def test_an_edit_is_foreseen_and_a_rollback_loses_no_stream_and_outlasts_gates_a
     assert not diff(ns, bad, "--fail-on-restart")["restartsWorkers"]
     apply(ns, bad)
     generation = ns.wait_for("chat")["metadata"]["generation"]
+    assert f"revision {first} (dry run)" in run(ns, "rollback", "chat", "--dry-run")
+    assert keys.ROLLBACK_ANNOTATION not in ns.get("idep", "chat")["metadata"]["annotations"]
     with load(ns.service_url("chat"), clients=3, tokens=120):
         assert f"rolling back to revision {first}" in run(ns, "rollback", "chat")
         held = ns.wait_for("chat", reason="RolledBack")
@@ -114,6 +116,20 @@ def test_diff_knows_what_an_apply_leaves_and_whether_the_routers_are_replaced(ns
         found["revision"]["to"],
     )
     wait_until(lambda: ns.get("deployment", "chat-router")["spec"]["template"] != template, "new routers")
+
+    def proxies():
+        return (ns.get("deployment", "api-proxy") or {}).get("spec")
+
+    spec = {"deployments": [{"name": "chat"}], "podTemplate": body["spec"]["router"]["podTemplate"]}
+    endpoint = body | {"kind": keys.ENDPOINT_KIND, "metadata": {"name": "api"}, "spec": spec}
+    apply(ns, endpoint, *flags)
+    for key, value, restarts in (("replicas", 3, False), ("drainTimeout", "1m", True)):
+        was, spec[key] = wait_until(proxies), value
+        [found] = report(ns, "diff", "-f", "-", body=endpoint)["endpoints"]
+        assert (changed(found), found["restartsProxies"]) == ({f"spec.{key}": value}, restarts)
+        apply(ns, endpoint, *flags)
+        wait_until(lambda was=was: proxies() != was, "the edit")
+        assert (proxies()["template"] != was["template"]) == restarts
 
 
 def test_a_missing_permission_and_an_absent_operator_are_named(ns, sandbox, tmp_path, monkeypatch):

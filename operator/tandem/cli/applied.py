@@ -26,8 +26,9 @@ def server_side_manager(live: Json) -> str | None:
         if "f:spec" in entry.get("fieldsV1", {})
         and (entry.get("operation") == "Apply" or keys.LAST_APPLIED in json.dumps(entry["fieldsV1"]))
     ]
-    # A manager that applies a few fields beside the manifest's does not own the model's name, which is required.
-    last = max(writers, key=lambda one: ("f:model" in one["fieldsV1"]["f:spec"], one.get("time", "")), default=None)
+    # A manager that applies a few fields beside the manifest's does not own the one that its kind requires.
+    whole = [one for one in writers if one["fieldsV1"]["f:spec"].keys() & {"f:model", "f:deployments"}]
+    last = max(whole or writers, key=lambda one: one.get("time", ""), default=None)
     return last["manager"] if last and last["operation"] == "Apply" else None
 
 
@@ -45,7 +46,7 @@ def _merged(last: Any, wanted: Any, live: Any) -> Any:
 def _applied_parts(body: Json) -> Json:
     metadata = body.get("metadata") or {}
     kept = {"name": metadata.get("name"), "annotations": metadata.get("annotations") or {}}
-    return {"apiVersion": keys.API_VERSION, "kind": keys.KIND, "metadata": kept, "spec": body.get("spec")}
+    return {"apiVersion": keys.API_VERSION, "kind": body.get("kind"), "metadata": kept, "spec": body.get("spec")}
 
 
 def client_side(live: Json, manifest: Json) -> Json:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -17,34 +17,41 @@ from tandem.api.fields import SUBDOMAIN
 from tandem.api.resource import InferenceDeployment
 from tandem.api.site import Node
 from tandem.cli import applied, diff_view, kube, stored
-from tandem.cli.diff_view import Outcome
+from tandem.cli.diff_view import PROXIES, ROUTERS, WORKERS, Outcome
 from tandem.cli.errors import InputError
 from tandem.cli.model_config import load as load_config
 from tandem.cli.model_config import option as config_option
-from tandem.cli.reader import Contents, Manifest, blame, read_contents
+from tandem.cli.reader import Contents, EndpointManifest, Manifest, blame, read_contents
 from tandem.cli.target import Target
 from tandem.cli.terminal import show
+from tandem.endpoint.preview import preview as preview_endpoint
 from tandem.kube import kinds
 from tandem.plan.preview import as_probed, at_rest, preview
-from tandem.revision.edits import Edit
+from tandem.revision.edits import Edit, Resource
 from tandem.revision.freeze import Lookups
 from tandem.sizing.config import FILES
 
-EXIT_RESTART = 3
+EXIT_ON_REQUEST = 3
 _READ = ("ControllerRevision", "Deployment", "StatefulSet", "Pod", "Service", keys.SCALE_KIND)
+_Placed = Mapping[tuple[str, kinds.Key], Manifest | EndpointManifest]
+"""By kind, namespace and name."""
 
 
 @click.command("diff")
-@click.option("-f", "--filename", "path", required=True, metavar="FILE", help="A manifest, or - for standard input.")
-@click.option("--from", "old_path", metavar="FILE", help="Compare with this manifest, and use no cluster.")
+@click.option(
+    "-f", "--filename", "paths", required=True, multiple=True, metavar="FILE", help="A manifest, or - for stdin."
+)
+@click.option("--from", "old_paths", multiple=True, metavar="FILE", help="Compare with this, and use no cluster.")
 @click.option("-n", "--namespace", metavar="NAME", help="For manifests that name none. Default: the context's.")
 @click.option(
     "--fail-on-restart",
-    type=click.Choice(["any", "workers", "routers"]),
+    type=click.Choice(["any", WORKERS, ROUTERS, PROXIES]),
+    multiple=True,
     is_flag=False,
     flag_value="any",
-    help=f"Exit {EXIT_RESTART} if these would restart. Alone, it means any.",
+    help=f"Exit {EXIT_ON_REQUEST} if these would restart or stop. Alone, it means any.",
 )
+@click.option("--fail-on-change", is_flag=True, help=f"Exit {EXIT_ON_REQUEST} if anything differs.")
 @click.option(
     "--field-manager", metavar="NAME", help="As a server-side apply by this manager. Default: as the last apply."
 )
@@ -52,10 +59,11 @@ _READ = ("ControllerRevision", "Deployment", "StatefulSet", "Pod", "Service", ke
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", show_default=True)
 @kube.options
 def command(
-    path: str,
-    old_path: str | None,
+    paths: tuple[str, ...],
+    old_paths: tuple[str, ...],
     namespace: str | None,
-    fail_on_restart: str | None,
+    fail_on_restart: tuple[str, ...],
+    fail_on_change: bool,
     field_manager: str | None,
     model_config: str | None,
     output: str,
@@ -63,70 +71,69 @@ def command(
     context: str | None,
 ) -> None:
     """Say what applying a manifest would change, what would restart and why, and how many GPUs that takes."""
-    if path == old_path == "-":
-        raise click.UsageError("only one of --filename and --from can be standard input")
-    if old_path is not None and (kubeconfig or context or field_manager):
+    if (*paths, *old_paths).count("-") > 1:
+        raise click.UsageError("only one file can be standard input")
+    if old_paths and (kubeconfig or context or field_manager):
         raise click.UsageError("--from uses no cluster, so --kubeconfig, --context and --field-manager do not apply")
     if namespace and not re.fullmatch(SUBDOMAIN, namespace):
         raise InputError(f"{namespace!r} is not a Kubernetes name: those have lower-case letters, digits, '-' and '.'")
-    contents, lookups = read_contents(path), Lookups(load_config(model_config))
-    if old_path is None:
-        manifests = contents.some()
-        cluster = applied.DryRunKube(kubeconfig, context)
-        lookups = replace(lookups, nodes=_nodes(cluster, manifests))
-        placed = _by_name(manifests, namespace, cluster.namespace)
-        outcomes = [_live(Target(cluster, *key), each, lookups, field_manager) for key, each in placed.items()]
+    lookups, new = Lookups(load_config(model_config)), [_read(path, "-f") for path in paths]
+    before = _by_name([_read(path, "--from") for path in old_paths], namespace, "default")
+    if not (before or any(each.deployments or each.endpoints for each in new)):
+        new[0].some()  # It says what the file holds instead.
+    if old_paths:
+        outcomes = list(_offline(before, _by_name(new, namespace, "default"), lookups))
     else:
-        outcomes = list(_offline(_read_old(old_path), contents, namespace, lookups))
-    for endpoint in contents.endpoints:
-        click.echo(f"warning: {keys.ENDPOINT_KIND} {endpoint.metadata.name} is not compared", err=True)
-    report = diff_view.as_json(outcomes)
+        cluster = applied.DryRunKube(kubeconfig, context)
+        lookups = replace(lookups, nodes=_nodes(cluster, [one for each in new for one in each.deployments]))
+        placed = _by_name(new, namespace, cluster.namespace)
+        outcomes = [_live(cluster, key, each, lookups, field_manager) for (_, key), each in placed.items()]
     if output == "json":
-        click.echo(json.dumps(report, indent=2))
+        click.echo(diff_view.as_json(outcomes))
     else:
         show(diff_view.view(outcomes))
-    restarts = {"workers": report["restartsWorkers"], "routers": report["restartsRouters"]}
-    if any(happens and fail_on_restart in ("any", which) for which, happens in restarts.items()):
-        click.get_current_context().exit(EXIT_RESTART)
+    guarded = (WORKERS, ROUTERS, PROXIES) if "any" in fail_on_restart else fail_on_restart
+    if any((fail_on_change and each.action != "None") or any(map(each.disturbs, guarded)) for each in outcomes):
+        click.get_current_context().exit(EXIT_ON_REQUEST)
 
 
-def _by_name(manifests: list[Manifest], chosen: str | None, default: str) -> dict[kinds.Key, Manifest]:
-    found: dict[kinds.Key, Manifest] = {}
-    for manifest in manifests:
-        name, own = manifest.metadata.name, manifest.body["metadata"].get("namespace")
-        if own and chosen and own != chosen:
-            raise InputError(f"{manifest.source}: {name} is for the namespace {own!r}, not {chosen!r}; leave out -n")
-        key = own or chosen or default, name
-        if found.setdefault(key, manifest) is not manifest:
-            raise InputError(f"{manifest.source}: {'/'.join(key)} is defined twice; rename or remove one")
+def _read(path: str, option: str) -> Contents:
+    """A failed `git show` or `kustomize` leaves an empty file, which would read as all new, or all removed."""
+    found = read_contents(path)
+    if not (found.deployments or found.endpoints or found.others or path == os.devnull):
+        raise InputError(f"{found.source}: it is empty; if there is no such manifest, use {option} {os.devnull}")
     return found
 
 
-def _placed(manifest: Manifest, namespace: str) -> InferenceDeployment:
-    return manifest.deployment.model_copy(
-        update={"metadata": manifest.metadata.model_copy(update={"namespace": namespace})}
-    )
+def _by_name(files: Sequence[Contents], chosen: str | None, default: str) -> _Placed:
+    found: dict[tuple[str, kinds.Key], Manifest | EndpointManifest] = {}
+    for contents in files:
+        manifests: list[Manifest | EndpointManifest] = [*contents.deployments, *contents.endpoints]
+        for each in manifests:
+            name, own = each.metadata.name, each.body["metadata"].get("namespace")
+            if own and chosen and own != chosen:
+                raise InputError(f"{each.source}: {name} is for the namespace {own!r}, not {chosen!r}; leave out -n")
+            key = own or chosen or default, name
+            if found.setdefault((each.body["kind"], key), each) is not each:
+                raise InputError(f"{each.source}: {'/'.join(key)} is defined twice; rename or remove one")
+    return found
 
 
-def _read_old(path: str) -> Contents:
-    """A failed `git show` leaves an empty file, against which nothing would ever restart."""
-    old = read_contents(path)
-    if not (old.deployments or old.endpoints or old.others or path == os.devnull):
-        raise InputError(f"{old.source}: it is empty; if there is no earlier manifest, use --from {os.devnull}")
-    return old
+def _placed(resource: Resource, key: kinds.Key) -> Resource:
+    return resource.model_copy(update={"metadata": resource.metadata.model_copy(update={"namespace": key[0]})})
 
 
-def _offline(old: Contents, new: Contents, namespace: str | None, lookups: Lookups) -> Iterator[Outcome]:
-    before = _by_name(old.deployments, namespace, "default")
-    after = _by_name(new.deployments if before else new.some(), namespace, "default")
-    for key, manifest in after.items():
-        start = at_rest(_placed(before[key], key[0]), lookups) if key in before else None
-        with blame(manifest):
-            found = preview(start, _placed(manifest, key[0]), lookups)
-        if start and found.gpus and any(pool.autoscaling for pool in manifest.deployment.spec.pools.values()):
-            found.notes.append("Autoscaled pools are counted at their first size. A cluster knows their present one")
-        yield Outcome(*key, found)
-    yield from (Outcome(*key, None) for key in before if key not in after)
+def _offline(before: _Placed, after: _Placed, lookups: Lookups) -> Iterator[Outcome]:
+    for (kind, key), new in after.items():
+        old = before.get((kind, key))
+        with blame(new):
+            if isinstance(new, Manifest):
+                start = at_rest(_placed(old.deployment, key), lookups) if isinstance(old, Manifest) else None
+                yield diff_view.of_deployment(key, preview(start, _placed(new.deployment, key), lookups))
+            else:
+                was = _placed(old.endpoint, key) if isinstance(old, EndpointManifest) else None
+                yield diff_view.of_endpoint(key, preview_endpoint(was, _placed(new.endpoint, key)), new=was is None)
+    yield from (Outcome(*each, "Remove") for each in before if each not in after)
 
 
 def _nodes(cluster: kube.Kube, manifests: list[Manifest]) -> list[Node] | None:
@@ -150,32 +157,49 @@ def _with_config(found: Target, deployment: InferenceDeployment, lookups: Lookup
     return lookups
 
 
-def _after_apply(found: Target, live: Json, manifest: Manifest, manager: str | None) -> InferenceDeployment:
+def _after_apply(
+    found: Target, live: Json, manifest: Manifest | EndpointManifest, written: Resource, manager: str | None
+) -> tuple[Resource, list[str]]:
+    """With a note of the fields that stay though the manifest lacks them."""
     assert isinstance(found.cluster, applied.DryRunKube)
     if manager := manager or applied.server_side_manager(live):
-        return stored.deployment(found, applied.server_side(found.cluster, found.path, manifest.body, manager))
-    try:
-        return InferenceDeployment.model_validate(applied.client_side(live, manifest.body))
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(
-            f"{manifest.source}: merged with what others have set on {found}, {'.'.join(map(str, first['loc']))} is "
-            f"refused: {first['msg']}. To remove a field of theirs, write it as null"
-        ) from None
+        merged = applied.server_side(found.cluster, found.path, manifest.body, manager)
+        result = stored.resource(type(written), found, merged)
+    else:
+        try:
+            result = type(written).model_validate(applied.client_side(live, manifest.body))
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(
+                f"{manifest.source}: merged with what others have set on {found}, {'.'.join(map(str, first['loc']))} "
+                f"is refused: {first['msg']}. To remove a field of theirs, write it as null"
+            ) from None
+    beyond = Edit(written, result)
+    left = ", ".join([each.path for path in beyond.paths if path[0] == "spec" for each in beyond.changes(path)][:8])
+    return result, [f"The apply leaves what others have set, though the file lacks it: {left}"] if left else []
 
 
-def _live(found: Target, manifest: Manifest, lookups: Lookups, manager: str | None) -> Outcome:
-    live, before, deployment = found.cluster.get(found.path), None, _placed(manifest, found.namespace)
-    if live is None and found.cluster.get(f"/apis/{keys.API_VERSION}") is None:
-        found.read()  # It says that the cluster has no Tandem.
-    written = deployment
-    if live:
-        bodies = stored.children(found, (kind for kind in kinds.CHILDREN if kind.name in _READ))
-        before = as_probed(stored.snapshot(found, live, bodies))
-        deployment = _after_apply(found, live, manifest, manager)
+def _live(
+    cluster: kube.Kube, key: kinds.Key, manifest: Manifest | EndpointManifest, lookups: Lookups, manager: str | None
+) -> Outcome:
+    found = Target(cluster, *key, keys.PLURAL if isinstance(manifest, Manifest) else keys.ENDPOINT_PLURAL)
+    live, notes = cluster.get(found.path), list[str]()
+    if live is None and cluster.get(f"/apis/{keys.API_VERSION}") is None:
+        Target(cluster, *key).read()  # It says that the cluster has no Tandem.
     with blame(manifest):
-        result = preview(before, deployment, _with_config(found, deployment, lookups))
-    beyond = Edit(written, deployment)
-    if left := [each.path for path in beyond.paths if path[0] == "spec" for each in beyond.changes(path)]:
-        result.notes.append(f"The apply leaves what others have set, though the file lacks it: {', '.join(left[:8])}")
-    return Outcome(found.namespace, found.name, result)
+        if isinstance(manifest, Manifest):
+            before, deployment = None, _placed(manifest.deployment, key)
+            if live:
+                bodies = stored.children(found, (kind for kind in kinds.CHILDREN if kind.name in _READ))
+                before = as_probed(stored.snapshot(found, live, bodies))
+                deployment, notes = _after_apply(found, live, manifest, deployment, manager)
+            outcome = diff_view.of_deployment(
+                key, preview(before, deployment, _with_config(found, deployment, lookups))
+            )
+        else:
+            was, endpoint = None, _placed(manifest.endpoint, key)
+            if live:
+                was = stored.resource(type(endpoint), found, live)
+                endpoint, notes = _after_apply(found, live, manifest, endpoint, manager)
+            outcome = diff_view.of_endpoint(key, preview_endpoint(was, endpoint), new=was is None)
+    return replace(outcome, notes=[*outcome.notes, *notes])

@@ -1,126 +1,142 @@
 """What `tandem diff` prints. No I/O."""
 
 import json
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from rich.console import Group, RenderableType
 
+from tandem.api import keys
 from tandem.api.base import Json
+from tandem.cli import change_view
 from tandem.cli.terminal import plain, table
+from tandem.endpoint.preview import EndpointPreview
+from tandem.kube.kinds import Key
 from tandem.plan.preview import Preview
 from tandem.revision.fields import Change
 
-_WIDEST = 100
-_REMOVED = "is not in the new file. If it is pruned, all its pods stop"
+WORKERS, ROUTERS, PROXIES = "workers", "routers", "proxies"
+_PODS = {keys.KIND: (WORKERS, ROUTERS), keys.ENDPOINT_KIND: (PROXIES,)}
+_SAID = {
+    "Create": "is new",
+    "Update": "changes",
+    "None": "does not change",
+    "Remove": "is not in the new file. If it is pruned, all its pods stop",
+}
+Restarts = Mapping[str, bool]
 
 
-class Outcome(NamedTuple):
-    namespace: str
-    name: str
-    preview: Preview | None
-    """None for one that only the old file has."""
+@dataclass(frozen=True)
+class Outcome:
+    kind: str
+    key: Key
+    action: str
+    changes: Sequence[tuple[Change, Restarts]] = ()
+    restarts: Restarts = field(default_factory=dict)
+    preview: Preview | None = None
+    """A deployment's, unless it is removed."""
+    notes: Sequence[str] = ()
 
-    @property
-    def action(self) -> str:
-        if self.preview is None:
-            return "Remove"
-        return "Create" if self.preview.revision_before is None else "Update" if self.preview.changes else "None"
+    def stops(self, pods: str) -> bool:
+        suspended = pods == WORKERS and self.preview is not None and self.preview.stops_workers
+        return suspended or (self.action == "Remove" and pods in _PODS[self.kind])
 
-
-def change_json(change: Change) -> Json:
-    return {"path": change.path, "from": change.old, "to": change.new}
-
-
-def change_text(change: Change) -> str:
-    def shown(value: object) -> str:
-        text = value if isinstance(value, str) and value and value.isprintable() else json.dumps(value)
-        return "(unset)" if value is None else text if len(text) <= _WIDEST else f"{text[: _WIDEST - 3]}..."
-
-    old, new = change.old, change.new
-    if isinstance(old, list) and isinstance(new, list) and len(json.dumps([old, new])) > _WIDEST:
-        # In a long command line, only the part that differs.
-        for end in (0, -1):
-            while old and new and old[end] == new[end]:
-                old, new = (each[1:] if end == 0 else each[:-1] for each in (old, new))
-        return f"... {shown(old)} -> {shown(new)} ..."
-    return f"{shown(old)} -> {shown(new)}"
+    def disturbs(self, pods: str) -> bool:
+        return self.restarts.get(pods, False) or self.stops(pods)
 
 
-def _notes(found: Preview) -> list[str]:
+def _action(new: bool, changes: Sequence[object]) -> str:
+    return "Create" if new else "Update" if changes else "None"
+
+
+def of_deployment(key: Key, found: Preview) -> Outcome:
+    changes = [
+        (each.change, {WORKERS: each.restarts_workers, ROUTERS: each.restarts_routers}) for each in found.changes
+    ]
+    restarts = {WORKERS: found.restarts_workers, ROUTERS: found.restarts_routers}
     blocked = found.gpus and found.gpus.blocked
-    return [*found.notes, *([f"The rollout would stall: {blocked.message}"] if blocked else [])]
+    notes = [*found.notes, *([f"The rollout would stall: {blocked.message}"] if blocked else [])]
+    return Outcome(keys.KIND, key, _action(found.revision_before is None, changes), changes, restarts, found, notes)
+
+
+def of_endpoint(key: Key, found: EndpointPreview, *, new: bool) -> Outcome:
+    changes = [(change, {PROXIES: restarts}) for change, restarts in found.changes]
+    return Outcome(keys.ENDPOINT_KIND, key, _action(new, changes), changes, {PROXIES: found.restarts_proxies})
 
 
 def _json(outcome: Outcome) -> Json:
-    found = outcome.preview
-    gpus = found.gpus if found else None
-    return {
-        "name": outcome.name,
-        "namespace": outcome.namespace,
+    def flags(restarts: Restarts) -> Json:
+        return {f"restarts{pods.title()}": restarts.get(pods, False) for pods in _PODS[outcome.kind]}
+
+    (namespace, name), found = outcome.key, outcome.preview
+    common = {
+        "name": name,
+        "namespace": namespace,
         "action": outcome.action,
-        "restartsWorkers": bool(found and found.restarts_workers),
-        "restartsRouters": bool(found and found.restarts_routers),
-        "changes": [
-            change_json(each.change)
-            | {"restartsWorkers": each.restarts_workers, "restartsRouters": each.restarts_routers}
-            for each in (found.changes if found else ())
-        ],
+        **flags(outcome.restarts),
+        "changes": [change_view.as_json(change) | flags(restarts) for change, restarts in outcome.changes],
+        "notes": list(outcome.notes),
+    }
+    if outcome.kind == keys.ENDPOINT_KIND:
+        return common
+    gpus = None
+    if found and (held := found.gpus):
+        gpus = {"now": held.now, "peak": held.peak, "peakWithSlowDrains": found.peak_with_slow_drains}
+        gpus["after"] = held.after
+    return common | {
+        "stopsWorkers": outcome.stops(WORKERS),
         "revision": found and {"from": found.revision_before, "to": found.revision},
-        "gpus": found
-        and gpus
-        and {
-            "now": gpus.now,
-            "peak": gpus.peak,
-            "peakWithSlowDrains": found.peak_with_slow_drains,
-            "after": gpus.after,
-        },
-        "notes": _notes(found) if found else [f"It {_REMOVED}"],
+        "gpus": gpus,
         "warnings": found.warnings if found else [],
     }
 
 
-def as_json(outcomes: Sequence[Outcome]) -> Json:
-    each = [_json(outcome) for outcome in outcomes]
-    peaks = [one["gpus"] and one["gpus"]["peak"] for one in each if one["action"] != "Remove"]
-    return {
-        "restartsWorkers": any(one["restartsWorkers"] for one in each),
-        "restartsRouters": any(one["restartsRouters"] for one in each),
-        "peakGpus": None if None in peaks else sum(peaks),
-        "deployments": each,
+def as_json(outcomes: Sequence[Outcome]) -> str:
+    peaks = [each.preview.gpus for each in outcomes if each.preview]
+    report = {
+        **{
+            f"restarts{pods.title()}": any(each.restarts.get(pods) for each in outcomes)
+            for pods in (WORKERS, ROUTERS, PROXIES)
+        },
+        "stopsWorkers": any(each.stops(WORKERS) for each in outcomes),
+        "peakGpus": None if None in peaks else sum(gpus.peak for gpus in peaks if gpus),
+        "deployments": [_json(each) for each in outcomes if each.kind == keys.KIND],
+        "endpoints": [_json(each) for each in outcomes if each.kind == keys.ENDPOINT_KIND],
     }
+    return json.dumps(report, indent=2)
 
 
-def _summary(found: Preview) -> Iterator[tuple[str, object]]:
-    if found.revision_before is None:
+def _effects(outcome: Outcome) -> Iterator[tuple[str, object]]:
+    found = outcome.preview
+    for pods, restarts in outcome.restarts.items() if outcome.action == "Update" else ():
+        said = "stop" if outcome.stops(pods) else "restart" if restarts else None
+        if restarts and found and pods == WORKERS:
+            said = f"restart, by a rollout from revision {found.revision_before} to {found.revision}"
+        yield pods.title(), plain(said, "bold yellow") if said else "no restart"
+    if found is None:
+        return
+    if outcome.action == "Create":
         yield "Workers", f"start, as revision {found.revision}"
-    else:
-        rollout = f"restart, by a rollout from revision {found.revision_before} to {found.revision}"
-        yield "Workers", plain(rollout, "bold yellow") if found.restarts_workers else "no restart"
-        yield "Routers", plain("restart", "bold yellow") if found.restarts_routers else "no restart"
     if gpus := found.gpus:
         slowly = found.peak_with_slow_drains
         more = f" ({slowly} if old workers drain slowly)" if slowly != gpus.peak else ""
         yield "GPUs", f"{gpus.now} now, {gpus.peak} at the peak{more}, {gpus.after} afterwards"
-    yield from (("Note", note) for note in _notes(found))
-    yield from (("Warning", plain(warning, "yellow")) for warning in found.warnings)
 
 
 def view(outcomes: Sequence[Outcome]) -> Group:
+    """What does not change takes one line, and its notes, so that an edit stands out in a fleet."""
     parts: list[RenderableType] = []
     for outcome in outcomes:
-        said = {"Create": "is new", "Update": "changes", "None": "does not change", "Remove": _REMOVED}[outcome.action]
-        parts += ("", plain(f"{outcome.namespace}/{outcome.name} {said}", "bold"))
-        if (found := outcome.preview) is None:
-            continue
+        name = "/".join(outcome.key) + (" (endpoint)" if outcome.kind == keys.ENDPOINT_KIND else "")
+        parts += ("", plain(f"{name} {_SAID[outcome.action]}", "bold"))
         rows = [
-            (
-                each.change.path,
-                ", ".join(["workers"] * each.restarts_workers + ["routers"] * each.restarts_routers) or "-",
-                change_text(each.change),
-            )
-            for each in found.changes
+            (change.path, ", ".join(pods for pods in restarts if restarts[pods]) or "-", change_view.as_text(change))
+            for change, restarts in outcome.changes
         ]
         parts += ("", table(("FIELD", "RESTARTS", "CHANGE"), rows), "") if rows else ()
-        parts.append(table(("KEY", "VALUE"), _summary(found), show_header=False))
+        summary: list[tuple[str, object]] = [("Note", note) for note in outcome.notes]
+        if outcome.action != "None":
+            warnings = outcome.preview.warnings if outcome.preview else ()
+            summary = [*_effects(outcome), *summary, *(("Warning", plain(each, "yellow")) for each in warnings)]
+        parts += (table(("KEY", "VALUE"), summary, show_header=False),) if summary else ()
     return Group(*parts[1:])

@@ -7,8 +7,7 @@ import click
 
 from tandem.api.base import Json
 from tandem.api.history import COMPLETED, FAILED, IN_PROGRESS, MANUAL, ROLLED_BACK, SUPERSEDED, RevisionRecord
-from tandem.cli import kube, stored, target
-from tandem.cli.diff_view import change_json, change_text
+from tandem.cli import change_view, kube, stored, target
 from tandem.cli.status_view import _when
 from tandem.cli.terminal import plain, show, table
 from tandem.plan import history
@@ -80,16 +79,16 @@ def _entry(snapshot: Snapshot, record: RevisionRecord, earlier: str | None, crea
         "message": record.message,
         "outcomeTime": record.time,
         "previous": earlier,
-        "changes": None if changed is None else [change_json(change) for change in changed],
+        "changes": None if changed is None else [change_view.as_json(change) for change in changed],
     }
 
 
 def _changes_text(entry: Json, above: str | None) -> str:
     if not entry["readable"]:
         return "stored by a newer operator"
-    lines = [f"{each['path']}: {change_text(fields.Change(*each.values()))}" for each in entry["changes"] or ()]
+    lines = [f"{each['path']}: {change_view.as_text(fields.Change(*each.values()))}" for each in entry["changes"] or ()]
     if len(lines) > _MOST_SHOWN:
-        lines[_MOST_SHOWN - 1 :] = [f"and {len(lines) - _MOST_SHOWN + 1} more"]
+        lines[_MOST_SHOWN - 1 :] = [f"and {len(lines) - _MOST_SHOWN + 1} more, which -o json lists"]
     since = f"from {entry['previous']}: " if lines and entry["previous"] != above else ""
     return since + ("; ".join(lines) or "-")
 

@@ -1,15 +1,15 @@
 """`tandem rollback`."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import click
 
 from tandem.api import keys
-from tandem.api.history import COMPLETED, MANUAL, SUPERSEDED, RollbackRequest
+from tandem.api.history import COMPLETED, MANUAL, SUPERSEDED, RevisionRecord, RollbackRequest
 from tandem.api.units import timestamp
+from tandem.cli import change_view, kube, stored, target
 from tandem.cli import history as history_command
-from tandem.cli import kube, stored, target
 from tandem.cli.errors import InputError
 from tandem.cli.terminal import plain
 from tandem.manifests import workloads
@@ -26,6 +26,7 @@ PATIENCE = 10.0
 @click.option("--to", metavar="REVISION", help="A stored revision, or its first digits. Default: the last good one.")
 @click.option("--force", is_flag=True, help="Allow a revision whose rollout failed.")
 @click.option("--cancel", is_flag=True, help="End the hold, and roll out the spec again.")
+@click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
 @kube.options
 def command(
     name: str,
@@ -33,6 +34,7 @@ def command(
     to: str | None,
     force: bool,
     cancel: bool,
+    dry_run: bool,
     kubeconfig: str | None,
     context: str | None,
 ) -> None:
@@ -46,16 +48,18 @@ def command(
     snapshot = stored.snapshot(found, found.read(), stored.children(found, [stored.REVISIONS]))
     subject = f"{keys.KIND.lower()}.{keys.GROUP}/{found.name}"
     revision = snapshot.requested if cancel else choose(snapshot, to, force=force)
+    suffix = " (dry run)" if dry_run else ""
     if revision == snapshot.requested:
-        if keys.ROLLBACK_ANNOTATION in snapshot.owner.annotations:
+        if keys.ROLLBACK_ANNOTATION in snapshot.owner.annotations and not dry_run:
             _annotate(found, None)
         done = "is no longer held, and follows" if snapshot.rollback else "unchanged: it follows"
-        click.echo(f"{subject} {done} its spec, revision {revision}")
+        click.echo(f"{subject} {done} its spec, revision {revision}{suffix}")
     elif _taken_up(snapshot) and snapshot.update == revision and not _failed(snapshot):
         click.echo(f"{subject} unchanged: revision {revision} is held already")
     else:
-        _annotate(found, str(RollbackRequest(revision, snapshot.requested, timestamp(snapshot.now))))
-        click.echo(f"{subject} rolling back to revision {revision}")
+        if not dry_run:
+            _annotate(found, str(RollbackRequest(revision, snapshot.requested, timestamp(snapshot.now))))
+        click.echo(f"{subject} rolling back to revision {revision}{suffix}")
         for note in notes(snapshot, revision):
             click.echo(plain(note).plain, err=True)
 
@@ -83,6 +87,15 @@ def _failed(snapshot: Snapshot) -> bool:
     return bool(_taken_up(snapshot) and snapshot.status.rollout and snapshot.status.rollout.failure)
 
 
+def _ancestors(records: Mapping[str, RevisionRecord], name: str | None) -> list[str]:
+    """The revision, the one that it followed, and so on. A revert can make that a circle."""
+    found: list[str] = []
+    while name is not None and name in records and name not in found:
+        found.append(name)
+        name = records[name].previous
+    return found
+
+
 def _last_good(snapshot: Snapshot, listing: str) -> str:
     status, records = snapshot.status, history.records(snapshot)
     current = status.current_revision or ""
@@ -93,7 +106,9 @@ def _last_good(snapshot: Snapshot, listing: str) -> str:
         return current  # The last edit is under way, has failed or was refused.
     names = list(records)
     earlier = [records[name] for name in names[: names.index(snapshot.update) if snapshot.update in records else 0]]
-    usable = [record for record in earlier if snapshot.stored_revisions[record.revision].readable]
+    # After `--to`, the revision that served before this one is not the one above it in the list.
+    line = [records[name] for name in _ancestors(records, snapshot.update) if records[name] in earlier]
+    usable = [record for record in (*earlier, *line[::-1]) if snapshot.stored_revisions[record.revision].readable]
     for wanted in (COMPLETED, None):
         if good := [record.revision for record in usable if record.outcome == wanted]:
             return good[-1]
@@ -127,10 +142,10 @@ def choose(snapshot: Snapshot, to: str | None, *, force: bool) -> str:
 
 
 def notes(snapshot: Snapshot, revision: str) -> Iterator[str]:
-    record, current = (
-        history.records(snapshot)[revision],
-        snapshot.revisions.get(snapshot.status.current_revision or ""),
-    )
+    record = history.records(snapshot)[revision]
+    current = snapshot.revisions.get(snapshot.status.current_revision or "")
+    for change in history_command.changes(snapshot, snapshot.update, revision) or ():
+        yield f"  {change.path}: {change_view.as_text(change)}"
     if record.outcome in (None, SUPERSEDED):
         said = history_command.outcome(record)
         yield f"Its last rollout is {said}, so it may never have served."

@@ -16,6 +16,7 @@ from tandem.controller.stored_status import readable_part
 from tandem.kube import kinds
 from tandem.plan.observed import summarise
 from tandem.plan.snapshot import Snapshot
+from tandem.revision.edits import Resource
 from tandem.revision.identity import revision_name
 
 REVISIONS = kinds.KNOWN["apps/v1", "ControllerRevision"]
@@ -35,9 +36,9 @@ def children(found: Target, wanted: Iterable[kinds.Kind]) -> list[Json]:
     return bodies
 
 
-def deployment(found: Target, body: Json) -> InferenceDeployment:
+def resource(shape: type[Resource], found: Target, body: Json) -> Resource:
     try:
-        return InferenceDeployment.model_validate(body)
+        return shape.model_validate(body)
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
@@ -45,5 +46,5 @@ def deployment(found: Target, body: Json) -> InferenceDeployment:
 
 
 def snapshot(found: Target, body: Json, bodies: Iterable[Json]) -> Snapshot:
-    parsed, (status, _) = deployment(found, body), readable_part(body.get("status") or {})
+    parsed, (status, _) = resource(InferenceDeployment, found, body), readable_part(body.get("status") or {})
     return Snapshot(parsed, status, [*map(summarise, bodies)], Site(), found.cluster.now(), revision_name(parsed))

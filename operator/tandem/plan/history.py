@@ -17,7 +17,7 @@ _MAX_MESSAGE = 300
 
 
 def _with(record: RevisionRecord, outcome: str, why: Failure | None, now: float | None) -> RevisionRecord:
-    if record.outcome == outcome:
+    if (record.outcome, record.reason) == (outcome, why and why.reason):
         return record
     said = {"reason": why and why.reason, "message": why and why.message[:_MAX_MESSAGE]}
     return record.model_copy(update={"outcome": outcome, "time": now and timestamp(now), **said})
@@ -58,7 +58,9 @@ def advance(snapshot: Snapshot, decisions: Decisions) -> list[RevisionRecord]:
             known[left.revision] = _with(left, SUPERSEDED, None, now)
     if before != update and not snapshot.rollback and update != snapshot.status.current_revision:
         known[update] = known.pop(update).model_copy(update={"previous": before})
-    known[update] = _latest(known[update], stable, decisions.rollout, snapshot.spec.rollout.auto_rollback, now)
+    latest = _latest(known[update], stable, decisions.rollout, snapshot.spec.rollout.auto_rollback, now)
+    if latest.outcome != IN_PROGRESS or not snapshot.rollback:  # A rollback that is cut short leaves its target good.
+        known[update] = latest
     counts = {role: pool.desired_replicas for role, pool in decisions.pools.items()}
     if update == stable and counts and all(counts.values()) and not snapshot.spec.paused:
         known[update] = known[update].model_copy(update={"replicas": counts})

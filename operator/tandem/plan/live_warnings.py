@@ -111,3 +111,11 @@ def _about_gpus(spec: Spec, role: str, pool: Placement, hosts: Sequence[Node]) -
             f"spec.{role}: the nodes have room for {room} of {least} replicas of {pool.nodes} x "
             f"{pool.gpus_per_pod} GPUs; the rest will be Pending until more nodes join"
         )
+
+
+def rename_warnings(old: str, new: str) -> Iterator[str]:
+    if old != new:
+        yield (
+            f"The served model name changes from {old} to {new}: clients that ask for the old name get 404 once "
+            f"the rollout ends. To keep it, set spec.model.servedName to {old}"
+        )

@@ -9,13 +9,14 @@ from tandem.api import keys
 from tandem.api.history import COMPLETED
 from tandem.api.problems import Problem, Refusal
 from tandem.api.resource import InferenceDeployment
+from tandem.api.revision import Revision
 from tandem.api.site import DEFAULT_IMAGES, Site
 from tandem.api.status import Status
 from tandem.manifests import names, records, router, weights
 from tandem.plan import admission, link_test
 from tandem.plan.decisions import decide
 from tandem.plan.forecast import Forecast, forecast
-from tandem.plan.live_warnings import spec_warnings
+from tandem.plan.live_warnings import rename_warnings, spec_warnings
 from tandem.plan.observed import Job, Pod, Workload, summarise
 from tandem.plan.reconcile_plan import plan
 from tandem.plan.snapshot import ProbeResults, Snapshot
@@ -23,6 +24,9 @@ from tandem.revision import fields, freeze, identity
 from tandem.revision.edits import Edit
 from tandem.revision.freeze import Lookups
 from tandem.sizing import catalog
+
+_NO_CLOCK = 0.0
+"""The time of a snapshot that was not read from a cluster."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Preview:
     """The one that the workers end up on."""
     restarts_workers: bool
     restarts_routers: bool
+    stops_workers: bool
     gpus: Forecast | None
     """None if only the operator can choose the layout."""
     peak_with_slow_drains: int | None
@@ -51,9 +56,21 @@ def _with(snapshot: Snapshot, deployment: InferenceDeployment) -> Snapshot:
     return replace(snapshot, deployment=deployment, requested=freeze.revision_name(deployment))
 
 
-def _unpaused(snapshot: Snapshot) -> Snapshot:
-    spec = snapshot.spec.model_copy(update={"paused": False})
+def _edited(snapshot: Snapshot, **changes: object) -> Snapshot:
+    """Only for fields that are no part of the revision."""
+    spec = snapshot.spec.model_copy(update=changes)
     return replace(snapshot, deployment=snapshot.deployment.model_copy(update={"spec": spec}))
+
+
+def _counted(snapshot: Snapshot) -> Snapshot:
+    """Unpaused. With no clock, each pool has its highest scheduled floor, so that any day gives the same answer."""
+    pools = {}
+    for role, pool in snapshot.spec.pools.items():
+        if snapshot.now == _NO_CLOCK and pool.autoscaling and pool.schedules:
+            floor = max(pool.bounds[0], *(each.min_replicas for each in pool.schedules))
+            scaling = pool.autoscaling.model_copy(update={"min_replicas": floor, "schedules": []})
+            pools[role] = pool.model_copy(update={"autoscaling": scaling})
+    return _edited(snapshot, paused=False, **pools)
 
 
 def as_probed(snapshot: Snapshot) -> Snapshot:
@@ -93,17 +110,16 @@ def _fetched(snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, children=[*others, Job(kind="Job", name=name, succeeded=True)], nodes=())
 
 
-def nothing_yet(deployment: InferenceDeployment) -> Snapshot:
-    return Snapshot(deployment, Status(), [], Site(), 0.0, freeze.revision_name(deployment))
+def _nothing_yet(deployment: InferenceDeployment) -> Snapshot:
+    return Snapshot(deployment, Status(), [], Site(), _NO_CLOCK, freeze.revision_name(deployment))
 
 
 def at_rest(deployment: InferenceDeployment, lookups: Lookups) -> Snapshot:
     """A manifest as if it had been applied and rolled out. If it cannot be frozen here, it has no children."""
-    empty = nothing_yet(deployment)
+    empty = _nothing_yet(deployment)
     transfer = deployment.spec.kv_transfer.model_copy(update={"link_test": None})
-    spec = deployment.spec.model_copy(update={"paused": False, "kv_transfer": transfer})
     try:
-        result = plan(_fetched(_frozen(_with(empty, deployment.model_copy(update={"spec": spec})), lookups)))
+        result = plan(_fetched(_counted(_frozen(_edited(empty, paused=False, kv_transfer=transfer), lookups))))
     except Refusal:
         return empty
     children = [summarise(body) for body in result.children.objects]
@@ -159,7 +175,7 @@ def _restarts_routers(before: Snapshot, was: str, after: Snapshot, aim: str) -> 
 
 def _forecasts(after: Snapshot) -> tuple[Forecast, int]:
     """Raises Refusal for what the operator refuses without freezing."""
-    result = plan(_fetched(_unpaused(after)))
+    result = plan(_fetched(_counted(after)))
     if record := result.decisions.rollout:  # What waits for an earlier rollback is counted as if it did not.
         status = after.status.model_copy(update={"rollout": record.model_copy(update={"rolling_back": None})})
         result = plan(replace(result.snapshot, status=status)) if record.rolling_back else result
@@ -175,6 +191,14 @@ def _forecasts(after: Snapshot) -> tuple[Forecast, int]:
     return quick, max(quick.peak, forecast(planned, slow_drains=True).peak)
 
 
+def _undone(held: Revision, before: Snapshot, after: Snapshot) -> list[str]:
+    """The fields that a rollback keeps from the workers, and that the edit leaves as they are."""
+    if held.written is None:
+        return []
+    old, new = (fields.written(each.deployment) for each in (before, after))
+    return [change.path for change in fields.changes(held.written, old) if new.get(change.path) == change.new]
+
+
 def _notes(before: Snapshot | None, after: Snapshot, aim: str) -> Iterator[str]:
     spec, status = after.spec, after.status
     if spec.paused:
@@ -187,7 +211,10 @@ def _notes(before: Snapshot | None, after: Snapshot, aim: str) -> Iterator[str]:
     if before.rollback and after.rollback and aim == after.rollback.revision:
         yield f"The rollback to revision {aim} still holds, so the workers do not follow this spec"
     elif before.rollback:
-        yield f"This ends the rollback to revision {before.rollback.revision}"
+        again = ", ".join(_undone(before.revisions[before.rollback.revision], before, after))
+        yield f"This ends the rollback to revision {before.rollback.revision}" + (
+            f", and so rolls out again what that undid: {again}" if again else ""
+        )
     if rollout and rollout.failure and after.requested == rollout.revision:
         again = "is tried again" if aim == rollout.revision else "is not tried again"
         yield f"Revision {rollout.revision} has failed ({rollout.failure.reason}), and {again}"
@@ -212,7 +239,7 @@ def _notes(before: Snapshot | None, after: Snapshot, aim: str) -> Iterator[str]:
 
 def preview(before: Snapshot | None, deployment: InferenceDeployment, lookups: Lookups) -> Preview:
     """`before` is None for a new deployment. Raises Refusal if the operator would."""
-    after = _with(before or nothing_yet(deployment), deployment)
+    after = _with(before or _nothing_yet(deployment), deployment)
     # A spec that the operator has refused already is not accepted by being applied again.
     stalled = after.status.condition("Stalled")
     refused = before and before.needs_revision and stalled and stalled.status == "True"
@@ -220,7 +247,7 @@ def preview(before: Snapshot | None, deployment: InferenceDeployment, lookups: L
         raise Refusal([Problem("", f"the operator has refused this spec: {stalled.message}")], stalled.reason)
     gpus, slowly, notes, warnings = None, None, list[str](), list[str]()
     try:
-        accepted = _frozen(_unpaused(after), lookups)
+        accepted = _frozen(_edited(after, paused=False), lookups)
         after = replace(accepted, deployment=deployment) if not deployment.spec.paused else after
         gpus, slowly = _forecasts(replace(accepted, deployment=deployment))
         warnings += spec_warnings(deployment.spec, accepted.stored_revisions[after.requested].open(), lookups.nodes)
@@ -230,8 +257,10 @@ def preview(before: Snapshot | None, deployment: InferenceDeployment, lookups: L
         notes.append(f"GPUs are not counted, and the spec is only partly checked: {refusal}")
     aim = _aim(after)
     notes += _notes(before, after, aim)
+    if gpus and after.now == _NO_CLOCK and any(pool.autoscaling for pool in deployment.spec.pools.values()):
+        notes.append("Autoscaled pools are counted at their first size, or at their highest scheduled floor")
     if before is None:
-        return Preview([], None, aim, False, False, gpus, slowly, notes, warnings)
+        return Preview([], None, aim, False, False, False, gpus, slowly, notes, warnings)
     if not before.children and not before.status.conditions and gpus:
         gpus, slowly = None, None
         notes.append("GPUs are not counted, as the earlier spec has not been frozen and cannot be here")
@@ -255,4 +284,7 @@ def preview(before: Snapshot | None, deployment: InferenceDeployment, lookups: L
         for path in edit.paths
         for change in edit.changes(path)
     ]
-    return Preview(changes, was, aim, workers, routers, gpus, slowly, notes, warnings)
+    if workers and (serving := before.revisions.get(before.status.current_revision or "")):
+        warnings += rename_warnings(serving.served_name, deployment.spec.model.served)
+    stops = deployment.spec.suspend and not deployment.spec.paused and (others or not before.spec.suspend)
+    return Preview(changes, was, aim, workers, routers, stops, gpus, slowly, notes, warnings)

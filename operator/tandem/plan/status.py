@@ -24,7 +24,7 @@ from tandem.plan.diagnosis import (
     is_stuck,
     with_cause,
 )
-from tandem.plan.live_warnings import spec_warnings
+from tandem.plan.live_warnings import rename_warnings, spec_warnings
 from tandem.plan.observed import Route, Workload
 from tandem.plan.snapshot import Snapshot
 
@@ -238,11 +238,7 @@ def _warnings(snapshot: Snapshot, decisions: Decisions) -> Iterator[str]:
     yield from image_pull.warnings(decisions.rollout)
     if decisions.rollout and decisions.stable:
         old, new = (snapshot.revisions[name].served_name for name in (decisions.stable, decisions.rollout.revision))
-        if old != new:
-            yield (
-                f"The served model name changes from {old} to {new}: clients that ask for the old name get 404 once "
-                f"the rollout ends. To keep it, set spec.model.servedName to {old}"
-            )
+        yield from rename_warnings(old, new)
         if snapshot.now >= hold.paused_until(decisions.rollout) > 0 and not decisions.rollout.failure:
             yield f"Live traffic has left a doubt about revision {decisions.rollout.revision}, but no proof. It goes on"
         if decisions.rollout.canary_warning:

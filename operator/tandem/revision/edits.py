@@ -1,26 +1,28 @@
-"""What an edit changes in a deployment, and which of those fields are behind an effect."""
+"""What an edit changes in a resource, and which of those fields are behind an effect."""
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from functools import cache
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from pydantic import ValidationError
 
 from tandem.api import keys
 from tandem.api.base import Json
+from tandem.api.endpoint import InferenceEndpoint
 from tandem.api.resource import InferenceDeployment
 from tandem.api.roles import ROLES
 from tandem.revision import fields
 from tandem.revision.fields import Change
 
 Path = tuple[str, ...]
+Resource = TypeVar("Resource", InferenceDeployment, InferenceEndpoint)
 _FREE_FORM = ("podTemplate",)
 
 
-def _body(deployment: InferenceDeployment) -> Json:
-    ours = {key: value for key, value in deployment.metadata.annotations.items() if key.startswith(f"{keys.GROUP}/")}
-    spec = deployment.spec.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
+def _body(resource: Resource) -> Json:
+    ours = {key: value for key, value in resource.metadata.annotations.items() if key.startswith(f"{keys.GROUP}/")}
+    spec = resource.spec.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
     return {"spec": spec, "metadata": {"annotations": ours}}
 
 
@@ -55,37 +57,42 @@ def _taking(base: Json, source: Json, path: Path) -> Json:
     return base | {key: inner}
 
 
-class Edit:
-    def __init__(self, old: InferenceDeployment, new: InferenceDeployment) -> None:
-        self._old, self._new = old, new
+class Edit(Generic[Resource]):
+    def __init__(self, old: Resource, new: Resource) -> None:
+        self._old: Resource = old
+        self._new: Resource = new
         self._bodies = _body(old), _body(new)
         self.paths = list(_paths(*self._bodies, ()))
 
-    def changes(self, path: Path) -> Iterator[Change]:
+    def changes(self, path: Path) -> list[Change]:
         dotted = "".join(map(fields.step, path)).removeprefix(".")
-        old, new = (fields.flat(_at(body, path), dotted) for body in self._bodies)
-        if old == new:
-            return iter([Change(dotted, *(_at(body, path) for body in self._bodies))])  # Only an order has changed.
-        return fields.changes(old, new)
+        old, new = (_at(body, path) for body in self._bodies)
+        return (
+            list(fields.changes(fields.flat(old, dotted), fields.flat(new, dotted)))
+            or list(fields.changes(fields.orders(old, dotted), fields.orders(new, dotted)))
+            or [Change(dotted, old, new)]
+        )
 
-    def _mixed(self, base: Json, source: Json, path: Path) -> InferenceDeployment | None:
+    def _mixed(self, base: Json, source: Json, path: Path) -> Resource | None:
         body = _taking(base, source, path)
         metadata = self._new.metadata.model_copy(update=body["metadata"])
         try:
-            return InferenceDeployment.model_validate({"metadata": metadata, "spec": body["spec"]})
+            return type(self._new).model_validate({"metadata": metadata, "spec": body["spec"]})
         except ValidationError:
             return None
 
-    def causes(self, effect: Callable[[InferenceDeployment], object]) -> list[Path]:
+    def causes(self, effect: Callable[[Resource], object]) -> list[Path]:
         """Found by trial: each part is changed alone, and left out alone. So no list of fields can go out of date."""
         old, new = self._bodies
         ends = effect(self._old), effect(self._new)
 
         @cache
-        def matters(path: Path) -> list[bool]:
+        def tried(path: Path) -> list[bool]:
             trials = self._mixed(old, new, path), self._mixed(new, old, path)
-            found = [effect(trial) != end for trial, end in zip(trials, ends, strict=True) if trial]
-            return found or matters(path[:-1])  # It is valid only together with its neighbours.
+            return [effect(trial) != end for trial, end in zip(trials, ends, strict=True) if trial]
+
+        def matters(path: Path) -> list[bool]:
+            return tried(path) or matters(path[:-1])  # It is valid only together with its neighbours.
 
         # A setting that only moves to another field matters in one trial. So do two that act only together.
         return [path for path in self.paths if all(matters(path))] or [

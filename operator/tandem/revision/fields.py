@@ -11,7 +11,7 @@ from tandem.api.revision import Revision
 from tandem.revision import identity
 
 _MOST_BYTES = 8192
-_LONGEST_VALUE = 300
+_LONGEST_VALUE = 2048
 
 
 class Change(NamedTuple):
@@ -26,19 +26,26 @@ def step(key: str) -> str:
 
 
 def _items(value: object) -> Mapping[str, object]:
-    """What is inside, by the next part of its path. A list is opened only if its items have names."""
+    """What is inside, by the next part of its path. A list is opened only if it holds objects."""
     if isinstance(value, dict):
         return {step(key): inner for key, inner in value.items() if inner is not None}
-    if isinstance(value, list) and all(isinstance(item, dict) and "name" in item for item in value):
-        named = {f"[{item['name']}]": {key: item[key] for key in item if key != "name"} for item in value}
-        return named if len(named) == len(value) else {}
-    return {}
+    if not (isinstance(value, list) and all(isinstance(item, dict) for item in value)):
+        return {}
+    named = {f"[{item['name']}]": {key: item[key] for key in item if key != "name"} for item in value if "name" in item}
+    return named if len(named) == len(value) else {f"[{index}]": item for index, item in enumerate(value)}
 
 
 def flat(value: object, path: str, depth: int = 16) -> Json:
     if not (items := _items(value) if depth else {}):
         return {} if value is None else {path: value}
     return {key: leaf for step, inner in items.items() for key, leaf in flat(inner, path + step, depth - 1).items()}
+
+
+def orders(value: object, path: str) -> Json:
+    """What `flat` loses: the order of each list of named items."""
+    items = _items(value)
+    found: Json = {path: [step[1:-1] for step in items]} if isinstance(value, list) else {}
+    return found | {key: names for step, inner in items.items() for key, names in orders(inner, path + step).items()}
 
 
 def changes(old: Json, new: Json) -> Iterator[Change]:
@@ -55,7 +62,7 @@ def changes(old: Json, new: Json) -> Iterator[Change]:
 
 def _short(value: object) -> object:
     text = json.dumps(value)
-    return value if len(text) <= _LONGEST_VALUE else f"{text[:60]}... ({identity.digest(value)})"
+    return value if len(text) <= _LONGEST_VALUE else f"({len(text)} characters, digest {identity.digest(value)})"
 
 
 def written(deployment: InferenceDeployment) -> Json:

@@ -176,6 +176,26 @@ def test_while_a_rollback_holds(image, restarts, said):
     assert found.restarts_workers == restarts and said in found.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("edit", "said"), [({"drainTimeout": "20m"}, "spec.engine.image"), ({"engine": {"image": "v3"}}, "")]
+)
+def test_an_unrelated_edit_that_ends_a_rollback_names_what_comes_back(edit, said):
+    cluster, *_ = through("v1", "v2")
+    roll_back(cluster)
+    assert predict(cluster.ready(), **edit).notes[0].partition("what that undid: ")[2] == said
+
+
+def test_a_schedule_counts_only_while_it_applies():
+    cluster = serving()
+    hour = int(cluster.now // 3600)
+    for first, floor in ((hour + 6, 2), (hour - 1, 7)):
+        window = {"start": f"0 {first % 24} * * *", "end": f"0 {(first + 4) % 24} * * *", "minReplicas": 7}
+        scaling = {"minReplicas": 2, "maxReplicas": 9, "schedules": [window]}
+        found = predict(cluster, decode={"replicas": None, "autoscaling": scaling})
+        assert (found.restarts_workers, found.restarts_routers, found.gpus.peak) == follow(cluster)
+        assert found.gpus.after == 2 + floor
+
+
 def test_what_was_edited_in_a_pause_restarts_when_it_ends():
     cluster = serving()
     found = predict(cluster, paused=True, engine={"image": "v2"}, router={"mode": "Random"}, decode={"replicas": 4})

@@ -11,6 +11,7 @@ from tandem.api.resource import InferenceDeployment
 from tandem.api.site import Site
 from tandem.api.status import Status
 from tandem.api.units import timestamp
+from tandem.cli import change_view
 from tandem.cli import history as history_command
 from tandem.cli.errors import InputError
 from tandem.cli.rollback import choose, notes
@@ -171,6 +172,26 @@ def test_after_a_failure_it_settles_on_what_serves_and_then_goes_further_back(au
         roll_back(cluster)
 
 
+def test_it_undoes_the_last_edit_though_an_earlier_rollback_skipped_revisions():
+    cluster, first, _, _ = through("v1", "v2", "v3", prefill=1, decode=1)
+    roll_back(cluster, first)
+    cluster.ready()
+    roll_out(cluster, engine={"image": "crash"})
+    roll_out(cluster, engine={"image": "v4"})
+    assert choose(cluster.snapshot(), None, force=False) == first
+    assert "spec.engine.image: v4 -> v1" in next(notes(cluster.snapshot(), first))
+
+
+def test_a_rollback_that_is_cut_short_can_be_asked_for_again():
+    cluster, first, bad = through("v1", "v2")
+    roll_back(cluster)
+    cluster.run(10)
+    del cluster.body["metadata"]["annotations"]
+    cluster.run(200)
+    assert outcomes(cluster) == [(first, "completed"), (bad, "completed")]
+    assert roll_back(cluster) == first
+
+
 def test_a_revision_that_failed_needs_force_and_if_it_fails_again_replaces_nothing():
     cluster, first, failed, good = through("v1", "babble", "v2")
     before = uids(cluster)
@@ -282,6 +303,14 @@ def test_history_tells_what_changed_and_what_was_superseded():
         [("spec.engine.image", "v1", "v2"), ("spec.drainTimeout", None, "20m")],
         [("spec.decode.podTemplate.spec.containers[main].env[A].value", None, "1")],
     ]
+
+
+def test_history_finds_one_flag_in_a_long_command_line():
+    flags = ["--served-note", "x" * 400, "--max-num-seqs"]
+    cluster = serving(engine={"extraArgs": [*flags, "8"]})
+    first, second = cluster.requested, roll_out(cluster, engine={"extraArgs": [*flags, "16"]})
+    [change] = history_command.changes(cluster.snapshot(), first, second)
+    assert change_view.as_text(change) == '[..., "--max-num-seqs", "8"] -> [..., "--max-num-seqs", "16"]'
 
 
 def test_what_a_revision_stores_of_its_fields_stays_small():
