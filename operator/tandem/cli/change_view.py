@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from itertools import takewhile
 
 from tandem.api.base import Json
@@ -9,6 +10,7 @@ from tandem.migrate.credentials import Credentials
 from tandem.revision.fields import Change
 
 _WIDEST = 100
+_MOST_LINES, _LONGEST_LINE = 6, 300
 _NAME = re.compile(r"\[([^][]*)\](?:\.value)?$|\.([^][.]*)$")
 """A path's last key, or the name of the variable whose value it is."""
 
@@ -46,3 +48,10 @@ def as_text(change: Change) -> str:
         parts = (["..."] * bool(start) + each[start : len(each) - end] + ["..."] * bool(end) for each in words)
         return " -> ".join(f"[{', '.join(part)}]" for part in parts)
     return f"{_shown(old)} -> {_shown(new)}"
+
+
+def in_brief(changes: Sequence[Change]) -> list[str]:
+    lines = [f"{change.path}: {as_text(change)}" for change in changes]
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES - 1 :] = [f"and {len(lines) - _MOST_LINES + 1} more"]
+    return [line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..." for line in lines]

@@ -22,7 +22,6 @@ _OUTCOMES = {
     FAILED: "failed",
     None: "not recorded",
 }
-_MOST_SHOWN = 6
 
 
 @click.command("history")
@@ -86,9 +85,9 @@ def _entry(snapshot: Snapshot, record: RevisionRecord, earlier: str | None, crea
 def _changes_text(entry: Json, above: str | None) -> str:
     if not entry["readable"]:
         return "stored by a newer operator"
-    lines = [f"{each['path']}: {change_view.as_text(fields.Change(*each.values()))}" for each in entry["changes"] or ()]
-    if len(lines) > _MOST_SHOWN:
-        lines[_MOST_SHOWN - 1 :] = [f"and {len(lines) - _MOST_SHOWN + 1} more, which -o json lists"]
+    if entry["changes"] == []:
+        return "none that was recorded"
+    lines = change_view.in_brief([fields.Change(*each.values()) for each in entry["changes"] or ()])
     since = f"from {entry['previous']}: " if lines and entry["previous"] != above else ""
     return since + ("; ".join(lines) or "-")
 

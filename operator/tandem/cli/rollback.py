@@ -144,8 +144,8 @@ def choose(snapshot: Snapshot, to: str | None, *, force: bool) -> str:
 def notes(snapshot: Snapshot, revision: str) -> Iterator[str]:
     record = history.records(snapshot)[revision]
     current = snapshot.revisions.get(snapshot.status.current_revision or "")
-    for change in history_command.changes(snapshot, snapshot.update, revision) or ():
-        yield f"  {change.path}: {change_view.as_text(change)}"
+    for line in change_view.in_brief(history_command.changes(snapshot, snapshot.update, revision) or ()):
+        yield f"  {line}"
     if record.outcome in (None, SUPERSEDED):
         said = history_command.outcome(record)
         yield f"Its last rollout is {said}, so it may never have served."

@@ -92,16 +92,17 @@ def _resolved(revision: Revision) -> Json:
     return flat(found, "resolved")
 
 
-def _rendered(revision: Revision, *, whole: bool) -> Json:
+def _rendered(revision: Revision, endings: tuple[str, ...]) -> Json:
     pods = json.loads(json.dumps(revision.templates).replace(revision.name, "REVISION"))
-    found = {path: value for path, value in flat(pods, "pods").items() if whole or path.endswith("[main].args")}
+    found = {path: value for path, value in flat(pods, "pods").items() if path.endswith(endings)}
     return {"engine": revision.engine, "servedName": revision.served_name, **found}
 
 
 def between(old: Revision, new: Revision) -> list[Change]:
     """The fields that the user changed, and then what was resolved differently.
 
-    Release 0.1.0 did not store the fields, so its pods are compared: with a later version's, only their arguments.
+    Release 0.1.0 did not store the fields, so its pods are compared. A later version's differ in much that no user
+    wrote, so of those only the arguments count, and what their `podTemplate` sets.
     """
     if old.written is not None and new.written is not None:
         found = list(changes(old.written, new.written))
@@ -109,6 +110,8 @@ def between(old: Revision, new: Revision) -> list[Change]:
         return found + [
             each for each in changes(_resolved(old), _resolved(new)) if each.new is None or each.new not in given
         ]
-    whole = old.written is None and new.written is None
-    before, after = (_resolved(each) | _rendered(each, whole=whole) for each in (old, new))
+    endings: tuple[str, ...] = ("",)
+    if later := old.written or new.written:
+        endings = ("[main].args", *filter(None, (path.partition(".podTemplate")[2] for path in later)))
+    before, after = (_resolved(each) | _rendered(each, endings) for each in (old, new))
     return list(changes(before, after))

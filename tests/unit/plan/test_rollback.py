@@ -19,6 +19,7 @@ from tandem.plan import history
 from tandem.plan.observed import summarise
 from tandem.plan.snapshot import Snapshot
 from tandem.revision import fields
+from tandem.revision.freeze import Lookups, freeze
 from tests.unit.plan.rolling import always_serves, never_dips, serving, uids
 from tests.unit.plan.test_history import rewrite
 from tests.unit.plan.virtual import WORKERS
@@ -336,3 +337,12 @@ def test_what_the_release_stored_has_a_history_and_can_be_returned_to(finished):
     assert choose(snapshot, None, force=False) == old
     told = " ".join(notes(snapshot, old))
     assert ("not recorded" in told) == ("503" in told) == finished
+
+
+def test_the_first_edit_after_an_upgrade_shows_without_what_the_operator_renders_differently():
+    env = {"spec": {"containers": [{"name": "main", "env": [{"name": "A", "value": "1"}]}]}}
+    spec = RELEASED["deployment"]["spec"]
+    edited = RELEASED["deployment"] | {"spec": spec | {"prefill": spec["prefill"] | {"podTemplate": env}}}
+    old = summarise(RELEASED["revisions"][-1]).open()
+    new = freeze(InferenceDeployment.model_validate(edited), Lookups(), Site(), old)
+    assert fields.between(old, new) == [("pods.prefill.spec.containers[main].env[A].value", None, "1")]
