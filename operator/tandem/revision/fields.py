@@ -11,7 +11,7 @@ from tandem.api.revision import Revision
 from tandem.revision import identity
 
 _MOST_BYTES = 8192
-_LONGEST_VALUE = 300
+_LONGEST_VALUE = 2048
 
 
 class Change(NamedTuple):
@@ -26,19 +26,26 @@ def step(key: str) -> str:
 
 
 def _items(value: object) -> Mapping[str, object]:
-    """What is inside, by the next part of its path. A list is opened only if its items have names."""
+    """What is inside, by the next part of its path. A list is opened only if it holds objects."""
     if isinstance(value, dict):
         return {step(key): inner for key, inner in value.items() if inner is not None}
-    if isinstance(value, list) and all(isinstance(item, dict) and "name" in item for item in value):
-        named = {f"[{item['name']}]": {key: item[key] for key in item if key != "name"} for item in value}
-        return named if len(named) == len(value) else {}
-    return {}
+    if not (isinstance(value, list) and all(isinstance(item, dict) for item in value)):
+        return {}
+    named = {f"[{item['name']}]": {key: item[key] for key in item if key != "name"} for item in value if "name" in item}
+    return named if len(named) == len(value) else {f"[{index}]": item for index, item in enumerate(value)}
 
 
 def flat(value: object, path: str, depth: int = 16) -> Json:
     if not (items := _items(value) if depth else {}):
         return {} if value is None else {path: value}
     return {key: leaf for step, inner in items.items() for key, leaf in flat(inner, path + step, depth - 1).items()}
+
+
+def orders(value: object, path: str) -> Json:
+    """What `flat` loses: the order of each list of named items."""
+    items = _items(value)
+    found: Json = {path: [step[1:-1] for step in items]} if isinstance(value, list) else {}
+    return found | {key: names for step, inner in items.items() for key, names in orders(inner, path + step).items()}
 
 
 def changes(old: Json, new: Json) -> Iterator[Change]:
@@ -55,7 +62,7 @@ def changes(old: Json, new: Json) -> Iterator[Change]:
 
 def _short(value: object) -> object:
     text = json.dumps(value)
-    return value if len(text) <= _LONGEST_VALUE else f"{text[:60]}... ({identity.digest(value)})"
+    return value if len(text) <= _LONGEST_VALUE else f"({len(text)} characters, digest {identity.digest(value)})"
 
 
 def written(deployment: InferenceDeployment) -> Json:
@@ -85,16 +92,17 @@ def _resolved(revision: Revision) -> Json:
     return flat(found, "resolved")
 
 
-def _rendered(revision: Revision, *, whole: bool) -> Json:
+def _rendered(revision: Revision, endings: tuple[str, ...]) -> Json:
     pods = json.loads(json.dumps(revision.templates).replace(revision.name, "REVISION"))
-    found = {path: value for path, value in flat(pods, "pods").items() if whole or path.endswith("[main].args")}
+    found = {path: value for path, value in flat(pods, "pods").items() if path.endswith(endings)}
     return {"engine": revision.engine, "servedName": revision.served_name, **found}
 
 
 def between(old: Revision, new: Revision) -> list[Change]:
     """The fields that the user changed, and then what was resolved differently.
 
-    Release 0.1.0 did not store the fields, so its pods are compared: with a later version's, only their arguments.
+    Release 0.1.0 did not store the fields, so its pods are compared. A later version's differ in much that no user
+    wrote, so of those only the arguments count, and what their `podTemplate` sets.
     """
     if old.written is not None and new.written is not None:
         found = list(changes(old.written, new.written))
@@ -102,6 +110,8 @@ def between(old: Revision, new: Revision) -> list[Change]:
         return found + [
             each for each in changes(_resolved(old), _resolved(new)) if each.new is None or each.new not in given
         ]
-    whole = old.written is None and new.written is None
-    before, after = (_resolved(each) | _rendered(each, whole=whole) for each in (old, new))
+    endings: tuple[str, ...] = ("",)
+    if later := old.written or new.written:
+        endings = ("[main].args", *filter(None, (path.partition(".podTemplate")[2] for path in later)))
+    before, after = (_resolved(each) | _rendered(each, endings) for each in (old, new))
     return list(changes(before, after))
