@@ -42,6 +42,10 @@ class Schedule(Written):
     min_replicas: Annotated[int, Field(ge=1)]
     """The floor from `start` to `end`."""
 
+    @property
+    def key(self) -> str:
+        return f"{self.start} {self.time_zone}"
+
     rules = (
         _cron("start"),
         _cron("end"),

@@ -67,6 +67,8 @@ class ScheduledFloor(Stored):
     """When its replicas are due."""
     end_time: Time
     """When it ends."""
+    order_time: Time | None = None
+    """When its replicas were ordered, until they are all ready."""
 
 
 class PoolStatus(Stored):
@@ -96,6 +98,8 @@ class PoolStatus(Stored):
     """What the autoscaler has learned and could not observe again after a restart."""
     schedule: ScheduledFloor | None = None
     """The scheduled floor that is in force."""
+    scheduled_startup_seconds: dict[str, int] | None = None
+    """How long each schedule's replicas last took from their order until all were ready, by `start` and `timeZone`."""
 
 
 class ResolvedStatus(Stored):

@@ -1,7 +1,7 @@
 """The floor that a pool's schedules set at one moment. The operator and the simulator both ask here."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from tandem.api.pool import Autoscaling, Pool
@@ -43,12 +43,13 @@ class Floor:
         return scaling.model_copy(update={"min_replicas": self.replicas}) if scaling and raised else scaling
 
 
-def floor(pool: Pool, now: float, startup: float | None, begun: float = -math.inf) -> Floor:
+def floor(pool: Pool, now: float, startup: Callable[[Schedule], float | None], begun: float = -math.inf) -> Floor:
     """`begun` is the start of a window whose replicas were already ordered. A shorter start-up does not undo that."""
-    early, least = lead(startup), pool.autoscaling.min_replicas if pool.autoscaling else 0
+    least = pool.autoscaling.min_replicas if pool.autoscaling else 0
     windows = [found for each in pool.schedules if each.min_replicas > least and (found := cron.window(each, now))]
-    due = [window for window in windows if window.start <= max(now + early, begun)]
-    until = min((window.end if window in due else window.start - early for window in windows), default=math.inf)
+    ordered = {window: window.start - lead(startup(window.schedule)) for window in windows}
+    due = [window for window in windows if ordered[window] <= now or window.start <= begun]
+    until = min((window.end if window in due else ordered[window] for window in windows), default=math.inf)
     highest = max(due, key=lambda window: (window.schedule.min_replicas, window.end), default=None)
     return Floor(highest.schedule.min_replicas if highest else pool.bounds[0], highest, until)
 

@@ -133,6 +133,7 @@ def decide_targets(
             last = Scale.model_validate(change | {"reason": reason, "message": message})
         pool = snapshot.spec.pools.get(role)
         builtin = pool and pool.autoscaling and pool.autoscaling.mode == "Builtin"
+        schedule, taken = scheduled.record(snapshot, role, least[role], given[role])
         result[role] = PoolStatus(
             desired_replicas=given[role],
             ready_replicas=snapshot.ready_replicas(role),
@@ -152,6 +153,7 @@ def decide_targets(
             if builtin
             else None,
             learned=_learned(snapshot, role, gpus[role]) if builtin else None,
-            schedule=None if stopped else scheduled.record(least[role]),
+            schedule=schedule,
+            scheduled_startup_seconds=taken or None,
         )
     return result

@@ -55,7 +55,8 @@ class ControlLoop:
             self.timeline.append((sample, self._desired))
 
     def _floor(self, role: str, second: float) -> schedules.Floor:
-        return schedules.floor(self._job.spec.pools[role], self._job.trace_start + second, self._job.startup_seconds)
+        job = self._job
+        return schedules.floor(job.spec.pools[role], job.trace_start + second, lambda _: job.startup_seconds)
 
     def _states(self) -> dict[str, PoolState]:
         return {

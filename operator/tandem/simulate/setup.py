@@ -40,7 +40,7 @@ class Setup:
 
     def _floors(self, spec: Spec) -> dict[str, schedules.Floor]:
         now = self.begins(spec).timestamp()
-        return {role: schedules.floor(pool, now, self.startup_seconds) for role, pool in spec.pools.items()}
+        return {role: schedules.floor(pool, now, lambda _: self.startup_seconds) for role, pool in spec.pools.items()}
 
     def job(self, spec: Spec, trace: Path, policy: PolicyName = "tandem") -> Job:
         """Raises Refusal."""

@@ -71,6 +71,40 @@ def test_a_start_that_is_quicker_than_the_last_does_not_take_the_floor_back():
     assert cluster.status.pools["decode"].startup_seconds < 60
 
 
+@pytest.mark.parametrize(("cold", "lead"), [(395, 440), (895, 990)])
+def test_each_schedule_learns_how_long_its_own_replicas_take(cold, lead):
+    """The morning's replicas wait for new nodes. Those of the evening, and the one that stays, found warm ones."""
+    evening = {"start": "0 15 * * *", "end": "0 16 * * *", "timeZone": "America/New_York", "minReplicas": 3}
+    cluster = night_before(decode=pool(DAY, evening))
+    cluster.advise(decode=1)
+    for load, ordered, end in [(cold, START - 55, END), (20, START + 13 * 3600 - 55, START + 14 * 3600)]:
+        cluster.load = load
+        skip_to(cluster, ordered)
+        cluster.run(load + 10)
+        cluster.now = end - 600
+        cluster.crash_pod(cluster.pods("decode")[-1].name)  # Its second start is no part of the order.
+        cluster.run(700)
+    taken = {"0 8 * * 1-5 Europe/Paris": cold + 5, "0 15 * * * America/New_York": 25}
+    assert cluster.status.pools["decode"].scheduled_startup_seconds == taken
+
+    cluster.load, tuesday = cold, START + 86400
+    assert [skip_to(cluster, tuesday - early)["decode"] for early in (lead + 1, lead)] == [1, 4]
+    cluster.run(lead)
+    assert len(cluster.pods("decode", ready=True)) == 4
+    cluster.edit(decode=pool(evening))
+    cluster.run(60)
+    assert list(cluster.status.pools["decode"].scheduled_startup_seconds) == ["0 15 * * * America/New_York"]
+
+
+def test_an_order_is_timed_by_its_pods_so_an_operator_that_was_away_adds_nothing():
+    cluster = night_before(load=100)
+    skip_to(cluster, START - 135)
+    for _ in range(200):
+        cluster.tick()
+    cluster.reconcile()
+    assert list(cluster.status.pools["decode"].scheduled_startup_seconds.values()) == [105]
+
+
 def test_a_restart_or_a_lost_status_changes_nothing():
     cluster = night_before()
     skip_to(cluster, START + 3600)

@@ -1725,12 +1725,22 @@ spec:
                           description: When it ends.
                           format: date-time
                           type: string
+                        orderTime:
+                          format: date-time
+                          type: string
+                          description: When its replicas were ordered, until they are all ready.
                       required:
                       - minReplicas
                       - startTime
                       - endTime
                       type: object
                       description: The scheduled floor that is in force.
+                    scheduledStartupSeconds:
+                      additionalProperties:
+                        type: integer
+                      type: object
+                      description: How long each schedule's replicas last took from their order until all were ready, by `start`
+                        and `timeZone`.
                   type: object
                 description: Each pool, by role.
                 type: object
