@@ -16,14 +16,13 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 DRY_RUN = f"/apis/{keys.API_VERSION}/namespaces/default/{keys.PLURAL}?dryRun=All&fieldValidation=Strict"
 CLAIM = "{persistentVolumeClaim: {claimName: w}}"
 
-# Each changes the smallest manifest's spec, and is followed by the field that a refusal must name.
-
 
 def scheduled(role="decode", **changes):
     schedule = {"start": "0 8 * * 1-5", "end": "0 18 * * 1-5", "minReplicas": 2} | changes
     return f"{role}: {{autoscaling: {{maxReplicas: 2, schedules: [{json.dumps(schedule)}]}}}}"
 
 
+# Each changes the smallest manifest's spec, and is followed by the field that a refusal must name.
 BROKEN_RULES = [
     *(
         (scheduled(role, **wrong), f"{role}.autoscaling.schedules{field}")
@@ -32,11 +31,14 @@ BROKEN_RULES = [
             ({"start": "8:00"}, "[0].start"),
             ({"end": "0 24 * * *"}, "[0].end"),
             ({"end": "0 8 * * 1-5"}, "[0].end"),
-            ({"timeZone": "Europe/Pariss"}, "[0]"),
+            ({"timeZone": "+02:00"}, "[0]"),
             ({"minReplicas": 3}, ""),
         )
     ),
-    *((scheduled(timeZone=zone), "decode.autoscaling.schedules[0]") for zone in ("Local", "+02:00", "Europe", "")),
+    *(
+        (scheduled(timeZone=zone), "decode.autoscaling.schedules[0]")
+        for zone in ("Local", "Europe/Pariss", "Europe", "")
+    ),
     ("decode: {replicas: 1, autoscaling: {maxReplicas: 2}}", "decode.replicas"),
     ("prefill: {replicas: 1, autoscaling: {maxReplicas: 2}}", "prefill.replicas"),
     ("decode: {autoscaling: {minReplicas: 3, maxReplicas: 2}}", "decode.autoscaling.minReplicas"),

@@ -2,7 +2,6 @@
 
 import re
 from typing import Annotated
-from zoneinfo import ZoneInfo
 
 from pydantic import Field
 
@@ -14,6 +13,7 @@ _Text = Annotated[str, Field(max_length=100)]
 _CRON = "^ *([*]|[0-5]?[0-9])([-,/]([*]|[0-6]?[0-9]))* +([*]|[01]?[0-9]|2[0-3])([-,/]([*]|[01]?[0-9]|2[0-4]))*"
 _CRON += "( +[-,/*#0-9A-Za-z]+){3} *$"
 _ZONE = "^[A-Z][-+/_0-9A-Za-z]*$"
+UNKNOWN_ZONE = "timeZone must be an IANA name, such as Europe/Paris or America/New_York"
 
 
 def _cron(field: str) -> Rule:
@@ -23,13 +23,6 @@ def _cron(field: str) -> Rule:
         "must be cron's five fields: minute (0-59), hour (0-23), day, month and weekday, as in 0 8 * * 1-5",
         field,
     )
-
-
-def _is_zone(name: str) -> bool:
-    try:
-        return bool(re.fullmatch(_ZONE, name) and ZoneInfo(name))
-    except (KeyError, OSError, ValueError):
-        return False
 
 
 class Schedule(Written):
@@ -52,11 +45,12 @@ class Schedule(Written):
         Rule(
             "self.start != self.end", lambda schedule: schedule.start != schedule.end, "must differ from start", "end"
         ),
-        # CEL fails on a zone that it cannot load. Go would also load an offset, and Local.
+        # CEL fails on a zone that it cannot load. Go would also load an offset, and Local. Here `cron.fault` loads it,
+        # since the API server may know a zone that the operator does not, and the spec must then stay readable.
         Rule(
             f"!has(self.timeZone) || self.timeZone.matches('{_ZONE}') && self.timeZone != 'Local'"
             " && timestamp(0).getHours(self.timeZone) >= 0",
-            lambda schedule: _is_zone(schedule.time_zone),
-            "timeZone must be an IANA name, such as Europe/Paris or America/New_York",
+            lambda schedule: bool(re.fullmatch(_ZONE, schedule.time_zone)) and schedule.time_zone != "Local",
+            UNKNOWN_ZONE,
         ),
     )

@@ -2,26 +2,29 @@
 
 Cron is read on a clock without a zone. Each time on that clock then stands for the first instant at which the zone's
 clocks show it or a later one. So a skipped time is the moment of the jump, and a repeated one counts once.
+The library could apply the zone, but it would move 02:10 and 02:20 to the same instant, and lose which came first.
 """
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from itertools import islice, takewhile
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
 from tandem.api.problems import Problem
-from tandem.api.schedule import Schedule
+from tandem.api.schedule import UNKNOWN_ZONE, Schedule
 from tandem.api.spec import Spec
 
 _SECOND, _MINUTE = timedelta(seconds=1), timedelta(minutes=1)
 _CYCLE = timedelta(days=28 * 366)
 """Dates and weekdays repeat within this."""
-_CHECKED_FROM = datetime(2026, 1, 1)
-"""Fixed, so that a spec is valid on every day or on none."""
+CHECKED_FROM = datetime(2026, 1, 1, tzinfo=UTC)
+"""Fixed, so that what is said of a spec is the same on every day."""
+WEEK = 7
+"""How many windows of a schedule are looked over for a warning: a week of a daily one."""
+_RANGES = "hours are 0-23, days must exist in the month, months are 1-12, weekdays 0-7, and a range must rise"
 
 
 class Window(NamedTuple):
@@ -46,9 +49,10 @@ def _instant(clock: datetime, zone: ZoneInfo) -> float:
         clock += _MINUTE
 
 
+@lru_cache(maxsize=4096)
 def _window(schedule: Schedule, now: float) -> Window | None:
     zone = ZoneInfo(schedule.time_zone)
-    clock = datetime.fromtimestamp(int(now), zone).replace(tzinfo=None)
+    clock = datetime.fromtimestamp(now, zone).replace(tzinfo=None)
     end = next(CronSim(schedule.end, clock + _SECOND, reverse=True))
     while end < clock + _CYCLE:
         start = next(CronSim(schedule.start, end - _SECOND))
@@ -61,37 +65,44 @@ def _window(schedule: Schedule, now: float) -> Window | None:
 
 def window(schedule: Schedule, now: float) -> Window | None:
     """The one that is open, or else the next. None if the schedule has a fault."""
-    return None if fault(schedule) else _window(schedule, now)
+    return None if fault(schedule) else _window(schedule, now - now % 60)
 
 
-def _never_closes(schedule: Schedule) -> bool:
-    """Whether each end is also a start. Times of day and dates are independent, so a year of dates is compared."""
-    starts, ends = CronSim(schedule.start, _CHECKED_FROM), CronSim(schedule.end, _CHECKED_FROM)
+def windows(schedule: Schedule, now: float) -> Iterator[Window]:
+    while found := window(schedule, now):
+        yield found
+        now = found.end
+
+
+def _never_closes(starts: CronSim, ends: CronSim) -> bool:
+    """Whether each end is also a start."""
     if not (ends.minutes <= starts.minutes and ends.hours <= starts.hours):
         return False
-    dates = CronSim(" ".join(["0", "0", *schedule.end.split()[2:]]), _CHECKED_FROM)
-    soon = takewhile(lambda day: day < _CHECKED_FROM + _CYCLE, islice(dates, 366))
-    return all(day.month in starts.months and starts.match_day(day.date()) for day in soon)
+    days = (CHECKED_FROM.date() + timedelta(days=number) for number in range(_CYCLE.days))
+    ending = (day for day in days if day.month in ends.months and ends.match_day(day))
+    return all(day.month in starts.months and starts.match_day(day) for day in ending)
 
 
 @lru_cache(maxsize=4096)
-def fault(schedule: Schedule) -> tuple[str, str] | None:
-    """The field and what is wrong with it, beyond what the API server can tell."""
+def fault(schedule: Schedule) -> tuple[tuple[str, ...], str] | None:
+    """The field, if it is one, and what is wrong, beyond what the API server can tell."""
+    try:
+        ZoneInfo(schedule.time_zone)
+    except (KeyError, OSError, ValueError):
+        return (), UNKNOWN_ZONE
+    lines = []
     for field, line in (("start", schedule.start), ("end", schedule.end)):
-        try:  # Day and month apart, since the library calls the 30th of February a bad day too.
-            CronSim(" ".join([*line.split()[:3], "*", line.split()[4]]), _CHECKED_FROM)
-            CronSim(f"0 0 * {line.split()[3]} *", _CHECKED_FROM)
-        except CronSimError as error:
-            ranges = "days are 1-31, months 1-12 or JAN-DEC, weekdays 0-7 or SUN-SAT, and a range must rise"
-            return field, f"{str(error).lower()} in `{line}`; hours are 0-23, {ranges}"
         try:
-            next(CronSim(line, _CHECKED_FROM))
-        except (CronSimError, StopIteration):
-            return field, f"`{line}` never comes, as no such date exists; check its day and month"
-    if _never_closes(schedule):
-        return "end", "is always a start too, so the window never closes; for that, raise the pool's own minReplicas"
-    if not _window(schedule, _CHECKED_FROM.replace(tzinfo=UTC).timestamp()):
-        return "start", "the window never opens, as daylight saving always skips all of it; make it longer"
+            lines.append(CronSim(line, CHECKED_FROM))
+            next(lines[-1])
+        except CronSimError as error:
+            return (field,), f"{str(error).lower()} in `{line}`; {_RANGES}"
+        except StopIteration:
+            return (field,), f"`{line}` never comes, as no such date exists; check its day and month"
+    if _never_closes(*lines):
+        return ("end",), "is always a start too, so the window never closes; for that, raise the pool's own minReplicas"
+    if not _window(schedule, CHECKED_FROM.timestamp()):
+        return ("start",), "the window never opens, as daylight saving always skips all of it; make it longer"
     return None
 
 
@@ -100,8 +111,11 @@ def faults(spec: Spec) -> Iterator[tuple[tuple[str | int, ...], str]]:
     for role, pool in spec.pools.items():
         for index, schedule in enumerate(pool.schedules):
             if found := fault(schedule):
-                yield ("spec", role, "autoscaling", "schedules", index, found[0]), found[1]
+                yield ("spec", role, "autoscaling", "schedules", index, *found[0]), found[1]
 
 
 def problems(spec: Spec) -> list[Problem]:
-    return [Problem("{}.{}.{}.{}[{}].{}".format(*path), message) for path, message in faults(spec)]
+    return [
+        Problem(".".join(["{}.{}.{}.{}[{}]".format(*path), *map(str, path[5:])]), message)
+        for path, message in faults(spec)
+    ]

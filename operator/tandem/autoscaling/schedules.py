@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
 
 from tandem.api.pool import Autoscaling, Pool
 from tandem.api.schedule import Schedule
@@ -54,19 +56,26 @@ def floor(pool: Pool, now: float, startup: Callable[[Schedule], float | None], b
     return Floor(highest.schedule.min_replicas if highest else pool.bounds[0], highest, until)
 
 
+@lru_cache(maxsize=4096)
+def _first_windows(schedule: Schedule) -> list[Window]:
+    return list(islice(cron.windows(schedule, cron.CHECKED_FROM.timestamp()), cron.WEEK))
+
+
 def warnings(spec: Spec, gpus: Mapping[str, int]) -> Iterator[str]:
     """`gpus` are those of one replica, by role."""
 
-    def least(pool: Pool, during: Schedule) -> int:
-        times = during.start, during.end, during.time_zone
-        alike = (each.min_replicas for each in pool.schedules if (each.start, each.end, each.time_zone) == times)
-        return max([pool.bounds[0], *alike])
+    def least(pool: Pool, now: float) -> int:
+        opened = (each for each in pool.schedules if any(w.start <= now < w.end for w in _first_windows(each)))
+        return max([pool.bounds[0], *(each.min_replicas for each in opened)])
 
+    def held(window: Window) -> int:
+        return sum(count * least(spec.pools[role], window.start) for role, count in gpus.items())
+
+    budget = spec.gpu.budget
     for role, pool in spec.pools.items():
         for index, schedule in enumerate(pool.schedules):
             path = f"spec.{role}.autoscaling.schedules[{index}]"
-            needed = sum(count * least(spec.pools[each], schedule) for each, count in gpus.items())
             if pool.autoscaling and schedule.min_replicas <= pool.autoscaling.min_replicas:
                 yield f"{path}: changes nothing, as the pool's own minReplicas is {pool.autoscaling.min_replicas}"
-            elif spec.gpu.budget and needed > spec.gpu.budget:
-                yield f"{path}: needs {needed} GPUs, so with a gpu.budget of {spec.gpu.budget} some will not start"
+            elif budget and (needed := max(map(held, _first_windows(schedule)), default=0)) > budget:
+                yield f"{path}: needs {needed} GPUs, so with a gpu.budget of {budget} some will not start"

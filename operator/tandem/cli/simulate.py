@@ -37,7 +37,7 @@ def command(
     *,
     filename: str,
     trace: Path | None,
-    trace_start: datetime,
+    trace_start: datetime | None,
     policy: PolicyName,
     start: str | None,
     startup: float,
@@ -53,14 +53,16 @@ def command(
     simulation.check_plot(plot)
     with simulation.session(manifest, config, startup, trace_start) as session:
         job = session.setup.job(spec, session.folder / "trace.jsonl", policy)
-        counts = _start(start, job)
-        requests = traces.read(trace) if trace else session.setup.made_up(spec)
+        _start(start, job)  # For its refusals, before a long trace is read.
+        requests = session.read(trace) if trace else session.setup.made_up(spec)
         traces.write(requests, Path(job.trace))
         setup, run = session.start()
-        job = setup.job(spec, Path(job.trace), policy).model_copy(
-            update={"start": counts, "dcgm": dcgm, "plot": str(plot.absolute()) if plot else None}
+        job = setup.job(spec, Path(job.trace), policy)
+        job = job.model_copy(
+            update={"start": _start(start, job), "dcgm": dcgm, "plot": str(plot.absolute()) if plot else None}
         )
         click.echo(f"Replaying {simulation.described(requests)}", err=True)
+        simulation.say_when(setup, spec)
         with simulation.progress(requests) as progress:
             outcome = run(job, progress)
     warnings = [*setup.warnings(spec, requests), *_warnings(job, outcome)]

@@ -14,10 +14,11 @@ import click
 from pydantic_core import PydanticCustomError
 
 from tandem.api.base import Json
+from tandem.api.spec import Spec
 from tandem.api.units import seconds
 from tandem.cli.errors import InputError
 from tandem.cli.reader import Manifest, blame
-from tandem.simulate import engines, process
+from tandem.simulate import engines, process, traces
 from tandem.simulate.errors import SimulationError
 from tandem.simulate.job import Outcome
 from tandem.simulate.setup import STARTUP, TRACE_START, Setup
@@ -57,7 +58,9 @@ startup_option = click.option(
 )
 
 
-def _time(context: click.Context, option: click.Parameter, value: str) -> datetime:
+def _time(context: click.Context, option: click.Parameter, value: str | None) -> datetime | None:
+    if value is None:
+        return None
     with suppress(ValueError):
         if 1971 <= (found := datetime.fromisoformat(value)).year < 9000:
             return found
@@ -66,11 +69,10 @@ def _time(context: click.Context, option: click.Parameter, value: str) -> dateti
 
 trace_start_option = click.option(
     "--trace-start",
-    default=TRACE_START.isoformat(timespec="minutes"),
-    show_default=True,
     callback=_time,
     metavar="TIME",
-    help="When the first request comes, for schedules. Without an offset, in the first schedule's zone.",
+    help="When the first request comes, for schedules. Without an offset, in the first schedule's zone. "
+    f"Default: the trace's own date, or else {TRACE_START:%Y-%m-%dT%H:%M}.",
 )
 
 
@@ -86,12 +88,19 @@ def check_plot(plot: Path | None) -> None:
             raise InputError(f"{plot}: the plot is a PNG; give --plot a name that ends in .png")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Session:
     folder: Path
     setup: Setup
     """Enough to check the input before the simulator is installed."""
     _stack: ExitStack
+    _trace_start: datetime | None
+
+    def read(self, trace: Path) -> list[Request]:
+        """From here on, `setup` has the trace's own date, unless another was given."""
+        requests, began = traces.read_dated(trace)
+        self.setup = replace(self.setup, trace_start=self._trace_start or began or TRACE_START)
+        return requests
 
     def start(self) -> tuple[Setup, process.Simulator]:
         installed = environment()
@@ -101,7 +110,7 @@ class Session:
 
 @contextmanager
 def session(
-    manifest: Manifest, config: Json | None, startup: float, trace_start: datetime = TRACE_START
+    manifest: Manifest, config: Json | None, startup: float, trace_start: datetime | None = None
 ) -> Iterator[Session]:
     name = manifest.deployment.spec.model.name
     with TemporaryDirectory(prefix="tandem-simulate-") as folder, blame(manifest), ExitStack() as stack:
@@ -110,7 +119,7 @@ def session(
             Path(folder, "config.json").write_text(json.dumps(config))
         setup = Setup(from_config(config), folder, startup) if config else Setup(catalog.lookup(name), name, startup)
         try:
-            yield Session(Path(folder), replace(setup, trace_start=trace_start), stack)
+            yield Session(Path(folder), replace(setup, trace_start=trace_start or TRACE_START), stack, trace_start)
         except SimulationError as error:
             raise InputError(str(error)) from None
 
@@ -126,6 +135,11 @@ def progress(requests: Sequence[Request]) -> Iterator[process.Progress]:
 
 def described(requests: Sequence[Request]) -> str:
     return f"{len(requests):,} requests over {requests[-1].millisecond / 6e4:.1f} min"
+
+
+def say_when(setup: Setup, spec: Spec) -> None:
+    if any(pool.schedules for pool in spec.pools.values()):
+        click.echo(f"For the schedules, the traffic starts on {setup.when(spec)}; --trace-start moves it", err=True)
 
 
 def figures(outcome: Outcome) -> Json:

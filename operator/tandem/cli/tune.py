@@ -75,7 +75,7 @@ def command(
     name: str | None,
     filename: str | None,
     trace: Path | None,
-    trace_start: datetime,
+    trace_start: datetime | None,
     allow: set[str],
     keep: set[str],
     gpu_price: float | None,
@@ -108,12 +108,13 @@ def command(
         session.setup.job(manifest.deployment.spec, session.folder)  # For its refusals.
         written = given | {"workload": live_traffic.observe(running, observe)} if running and not trace else given
         spec = Spec.model_validate(written)
-        traffic = sample.of_trace(traces.read(trace)) if trace else sample.of_workload(session.setup, spec)
+        traffic = sample.of_trace(session.read(trace)) if trace else sample.of_workload(session.setup, spec)
         _check_context(spec, traffic.whole)
         if not spec.workload:
             written = written | {"workload": traffic.workload}
         setup, simulator = session.start()
         click.echo(f"Searching on {simulation.described(traffic.seen)}", err=True)
+        simulation.say_when(setup, spec)
         lab = Lab(written, traffic, setup, simulator, session.folder, config=config, on_result=tune_report.progress)
         keep |= set(levers.SHAPES) if lab.peaks else set()
         verdict = finals.judge(lab, search.search(lab, allow | set(levers.LOSSLESS) - keep))

@@ -34,9 +34,13 @@ class Setup:
     trace_start: datetime = TRACE_START
 
     def begins(self, spec: Spec) -> datetime:
-        """When the first request comes. A time without an offset is in the zone of the first schedule."""
-        zone = next((each.time_zone for pool in spec.pools.values() for each in pool.schedules), "UTC")
-        return self.trace_start if self.trace_start.tzinfo else self.trace_start.replace(tzinfo=ZoneInfo(zone))
+        """When the first request comes, in the zone of the first schedule. A time without an offset is in that zone."""
+        zone = ZoneInfo(next((each.time_zone for pool in spec.pools.values() for each in pool.schedules), "UTC"))
+        return self.trace_start.astimezone(zone) if self.trace_start.tzinfo else self.trace_start.replace(tzinfo=zone)
+
+    def when(self, spec: Spec) -> str:
+        begins = self.begins(spec)
+        return f"{begins:%a %Y-%m-%d at %H:%M} ({begins.tzinfo})"
 
     def _floors(self, spec: Spec) -> dict[str, schedules.Floor]:
         now = self.begins(spec).timestamp()
@@ -95,7 +99,7 @@ class Setup:
             if not floor.window and begins.timestamp() + length < floor.until < math.inf:
                 found.append(
                     f"no window of spec.{role}.autoscaling.schedules falls within the traffic, which starts on "
-                    f"{begins:%a %Y-%m-%d at %H:%M %Z}; set --trace-start"
+                    f"{self.when(spec)}; set --trace-start"
                 )
         context = self.context(spec)
         if not spec.model.max_context_length and (longer := too_long(requests, context)):

@@ -52,6 +52,11 @@ def too_long(requests: Sequence[Request], context: int | None) -> int:
 
 def read(path: Path) -> list[Request]:
     """The requests in order of arrival, the first at time 0."""
+    return read_dated(path)[0]
+
+
+def read_dated(path: Path) -> tuple[list[Request], datetime | None]:
+    """Also when the first came, if the trace has dates or milliseconds since 1970."""
     text = _text(path)
     # Emptied rather than removed, so that lines keep their numbers.
     text = _COMMENT.sub("", text)
@@ -74,7 +79,8 @@ def read(path: Path) -> list[Request]:
             f"{path}: spans {days:.0f} days, and at most {MAX_DAYS} can be replayed; "
             "look for a stray date, and give numeric timestamps in milliseconds"
         )
-    return [request._replace(millisecond=round(request.millisecond - first, 3)) for request in requests]
+    began = datetime.fromtimestamp(first / 1000, UTC) if _EPOCH_SECONDS[0] <= first / 1000 < _EPOCH_SECONDS[1] else None
+    return [request._replace(millisecond=round(request.millisecond - first, 3)) for request in requests], began
 
 
 def write(requests: Sequence[Request], path: Path) -> None:

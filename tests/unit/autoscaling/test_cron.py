@@ -8,8 +8,9 @@ import pytest
 from click.testing import CliRunner
 
 from tandem.api.schedule import Schedule
+from tandem.api.spec import Spec
 from tandem.api.units import epoch, timestamp
-from tandem.autoscaling import cron
+from tandem.autoscaling import cron, schedules
 from tandem.cli import schedule_view
 from tandem.cli.main import cli
 
@@ -108,7 +109,7 @@ def plan(*arguments, budget=None, **changes):
         ({"start": "*/0 8 * * *"}, "bad minute"),
         ({"start": "0 8 32 * *"}, "bad day-of-month"),
         ({"start": "0 8 * 13 *"}, "bad month"),
-        ({"start": "0 8 30 2 *"}, "[0].start: `0 8 30 2 *` never comes"),
+        ({"start": "0 8 30 2 *"}, "[0].start: bad day-of-month in `0 8 30 2 *`; hours are 0-23, days must exist"),
         ({"end": "0 8 */31 * 1#5"}, "[0].end: `0 8 */31 * 1#5` never comes"),
         ({"end": "0 8 * * 1-5"}, "[0].end: must differ from start"),
         ({"end": "00 08 * * mon-fri"}, "never closes"),
@@ -147,6 +148,28 @@ def test_plan_shows_the_open_or_the_next_window(monkeypatch, changes, now, line)
     assert line in plan(**changes).stdout
     (listed,) = json.loads(plan("-o", "json", **changes).stdout)["pools"]["decode"]["schedules"]
     assert listed["window"]["open"] == (listed["window"]["start"] < now) == line.startswith("now")
+
+
+@pytest.mark.parametrize(("ends", "longer"), [("1-5", True), ("2-6", False)])
+def test_plan_shows_a_night_that_runs_through_the_weekend(monkeypatch, ends, longer):
+    monkeypatch.setattr(schedule_view, "time", lambda: epoch("2026-10-19T12:00Z"))
+    shown = plan(start="0 22 * * 1-5", end=f"0 6 * * {ends}").stdout
+    assert ("A later window is longer: from Fri 2026-10-23 22:00 to Mon 2026-10-26 06:00" in shown) == longer
+    assert ("longer" in shown) == longer
+
+
+@pytest.mark.parametrize(("zone", "warned"), [("America/New_York", ["decode"]), ("Pacific/Auckland", [])])
+def test_the_budget_must_hold_the_windows_of_all_pools_that_overlap(zone, warned):
+    def pool(zone):
+        schedule = {"start": "0 8 * * *", "end": "0 18 * * *", "timeZone": zone, "minReplicas": 4}
+        return {"autoscaling": {"maxReplicas": 8, "schedules": [schedule]}}
+
+    pools = {"prefill": pool("Europe/Paris"), "decode": pool(zone)}
+    spec = Spec.model_validate({"model": {"name": "m"}, "gpu": {"budget": 10}} | pools)
+    assert list(schedules.warnings(spec, {"prefill": 1, "decode": 2})) == [
+        f"spec.{role}.autoscaling.schedules[0]: needs 12 GPUs, so with a gpu.budget of 10 some will not start"
+        for role in warned
+    ]
 
 
 def test_plan_warns_of_a_floor_that_changes_nothing_or_passes_the_budget():

@@ -230,16 +230,23 @@ def test_editing_schedules_restarts_no_worker():
         assert cluster.ready().requested == revision and pods <= uids(cluster)
 
 
-def test_a_typo_stalls_but_keeps_the_open_window_and_the_autoscaler():
+@pytest.mark.parametrize(
+    ("typo", "field"),
+    [({"end": "0 18 30 2 *"}, ".end"), ({"timeZone": "Europe//Paris"}, ""), ({"timeZone": "America/Newly_Made"}, "")],
+)
+def test_a_typo_stalls_but_keeps_the_open_window_the_autoscaler_and_rollouts(typo, field):
+    """The API server has zones of its own, and takes a doubled slash."""
     cluster = night_before()
     cluster.advise(decode=1)
     skip_to(cluster, START)
-    cluster.edit(decode=pool(DAY | {"end": "0 18 30 2 *"}))
+    cluster.edit(decode=pool(DAY | typo))
     stalled = cluster.stalled()
-    assert stalled.reason == "InvalidSpec" and "spec.decode.autoscaling.schedules[0].end: " in stalled.message
+    assert stalled.reason == "InvalidSpec" and f"spec.decode.autoscaling.schedules[0]{field}: " in stalled.message
     assert [skip_to(cluster, now)["decode"] for now in (END - 60, END - 1, END)] == [4, 4, 1]
     cluster.advise(decode=3)
     assert skip_to(cluster, END + 60) == {"decode": 3}
+    cluster.edit(engine={"image": "v2"})
+    cluster.until(lambda: cluster.status.current_revision == cluster.requested)
 
 
 async def test_the_real_policy_rests_on_the_floor_and_leaves_it_after_its_cooldown(monkeypatch):

@@ -1,5 +1,6 @@
 """The simulator's loop on idle pools, and what `tandem tune` does with schedules."""
 
+import json
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -61,7 +62,7 @@ def test_a_replay_that_begins_within_a_window_starts_at_its_floor():
 def test_traffic_that_meets_no_window_draws_a_warning():
     scheduled = job("2026-01-05").spec
     (warning,) = SETUP.warnings(scheduled, REQUESTS)
-    assert "starts on Mon 2026-01-05 at 00:00 JST; set --trace-start" in warning
+    assert "starts on Mon 2026-01-05 at 00:00 (Asia/Tokyo); set --trace-start" in warning
     assert not replace(SETUP, trace_start=datetime(2026, 1, 5, 7, 50)).warnings(scheduled, REQUESTS)
 
 
@@ -69,6 +70,31 @@ def test_traffic_that_meets_no_window_draws_a_warning():
 def test_a_start_that_is_no_date_is_refused(time):
     result = CliRunner().invoke(cli, ["simulate", "-f", "-", "--trace-start", time])
     assert (result.exit_code, "give a date and time" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("header", "first", "given", "begins", "replicas"),
+    [
+        ("TIMESTAMP,ContextTokens,GeneratedTokens", "2026-07-05 23:05:00", [], "Mon 2026-07-06 at 08:05", 4),
+        ("TIMESTAMP,ContextTokens,GeneratedTokens", "2026-07-06T08:05:00+09:00", [], "Mon 2026-07-06 at 08:05", 4),
+        ("timestamp,input_length,output_length", "1783292700000", [], "Mon 2026-07-06 at 08:05", 4),
+        ("timestamp,input_length,output_length", "1783292700000", ["2026-07-07T08:05"], "Tue 2026-07-07 at 08:05", 1),
+        ("timestamp,input_length,output_length", "1500", [], "Mon 2026-01-05 at 00:00", 1),
+    ],
+)
+def test_a_trace_with_dates_meets_the_windows_of_those_dates(
+    tmp_path, monkeypatch, header, first, given, begins, replicas
+):
+    def simulator(job, progress):
+        return Model(needs={"prefill": 1, "decode": 1})(job.model_copy(update={"policy": "static"}))
+
+    monkeypatch.setattr(simulation.Session, "start", lambda session: (session.setup, simulator))
+    (tmp_path / "trace.csv").write_text(f"{header}\n{first},100,10\n")
+    manifest = yaml.safe_dump(HEAD | {"spec": job("2026-01-05").spec.to_json()})
+    arguments = ["-f", "-", "--trace", str(tmp_path / "trace.csv"), *(f"--trace-start={time}" for time in given)]
+    result = CliRunner().invoke(cli, ["simulate", "-o", "json", *arguments], input=manifest, catch_exceptions=False)
+    assert f"the traffic starts on {begins} (Asia/Tokyo)" in result.stderr
+    assert json.loads(result.stdout)["pools"]["decode"]["startReplicas"] == replicas
 
 
 def test_tune_writes_the_schedules_and_layouts_that_it_replayed(tmp_path, monkeypatch):
