@@ -32,7 +32,7 @@ def main(cases: list[str]) -> None:
             tokens = CASES[name].get("tokens", preemption.TOKENS)
             whole = sum(reply.ok and reply.tokens == tokens for reply in seen.replies)
             click.echo(
-                f"{name}: {whole} of {len(seen.replies)} streams whole; the router counted {seen.moved} moves, "
+                f"{name}: {whole} of {len(seen.replies)} streams whole; {seen.moved} lost their worker, "
                 f"{seen.moved_in_time} of them before the node stopped"
             )
 

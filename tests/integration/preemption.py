@@ -32,7 +32,7 @@ _PLUG = {
 class Preemption:
     replies: list[Reply]
     moved: int
-    """Streams that ended on another worker than they began on."""
+    """Streams that lost their worker. The router counts each as a move, even where it may not make one."""
     moved_in_time: int
     """Those of them that moved before the node stopped."""
     replaced_on: set[str]
