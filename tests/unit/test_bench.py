@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -9,13 +10,15 @@ from click.testing import CliRunner
 from tandem.api.resource import InferenceDeployment
 from tandem.api.site import Site
 from tandem.api.spec import Slo
+from tandem.api.status import Status
 from tandem.api.workload import Traffic
-from tandem.bench import aiperf, load, results, tokenizer
-from tandem.bench.aiperf import Reply
+from tandem.bench import aiperf, load, records, results, tokenizer
 from tandem.bench.errors import BenchError
 from tandem.bench.prediction import predict
+from tandem.bench.records import Reply
 from tandem.bench.results import Routers
 from tandem.cli import bench, bench_report, bench_route, plan
+from tandem.cli.bench_target import Running
 from tandem.cli.main import cli
 from tandem.cli.terminal import as_text
 from tandem.revision.freeze import Lookups, freeze
@@ -87,7 +90,7 @@ def test_aiperfs_records_are_read_and_a_stream_without_its_usage_has_failed():
         record(2, {}, error={"type": "TimeoutError", "message": "TimeoutError()"}),
         '{"metadata"',
     ]
-    whole, *failed = aiperf.replies(lines, STEADY)
+    whole, *failed = records.replies(lines, STEADY)
     assert (whole, whole.itl) == (Reply(0.3, 1, 2, None, 0.2, 9, 5), 0.2)
     assert [each.error for each in failed] == [
         "the stream ended early",
@@ -164,12 +167,14 @@ def test_the_prediction_is_plans_and_follows_the_replicas_that_run():
 
     class Found:
         namespace = name = "a"
+        cluster = SimpleNamespace(now=lambda: 0)
 
         def read(self):
-            return {"status": {"pools": {"prefill": {"readyReplicas": 1}, "decode": {"readyReplicas": 2}}}}
+            pools = {"prefill": {"readyReplicas": 1}, "decode": {"readyReplicas": 2}}
+            return {"metadata": {"name": "a"}, "spec": spec, "status": {"pools": pools}}
 
-    status = bench.Status.model_validate({"pools": {role: {"readyReplicas": 1} for role in counts}})
-    running = bench._Running(Found(), deployment.spec, status, revision)
+    status = Status.model_validate({"pools": {role: {"readyReplicas": 1} for role in counts}})
+    running = Running(Found(), deployment.spec, status, revision)
     report = bench._report(running, replace(STEADY, described=traffic(requestsPerSecond=100)), GOOD, SAME)
     lines = {" ".join(line.split()) for line in as_text(bench_report.view(report)).splitlines()}
     assert lines >= {

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from tandem.api import keys
 from tandem.api.units import epoch
-from tandem.cli import kube, log_reader, logs
+from tandem.cli import kube, log_follow, log_reader, logs
 from tandem.cli.errors import InputError
 from tandem.cli.log_sources import Choice, Cursor, in_order, split
 from tandem.cli.main import cli
@@ -98,7 +98,7 @@ class Kubelet:
 async def follow(kubelet, tail, *later):
     """Each of `later` is the container's status once so many replies are left."""
     async with asyncio.timeout(30), asyncio.TaskGroup() as group:
-        crowd = log_reader._Crowd(log_reader.Reader(kubelet, "/pods", tail, None, False), Choice(), group)
+        crowd = log_follow._Crowd(log_reader.Reader(kubelet, "/pods", tail, None, False), Choice(), group)
         crowd.replace([pod()], first=True)
         for left, status in (*later, (0, None)):
             while len(kubelet.replies) > left:
@@ -107,7 +107,7 @@ async def follow(kubelet, tail, *later):
 
 
 async def test_a_broken_stream_resumes_after_the_tail_and_complains_once(capsys, monkeypatch):
-    monkeypatch.setattr(log_reader, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(log_follow, "RETRY_SECONDS", 0)
     away = kube.Unreachable("away")
     kubelet = Kubelet([3, away], [away], [kube.Forbidden("starting")], [1, 2, 3, 4])
     await follow(kubelet, 1)
@@ -119,7 +119,7 @@ async def test_a_broken_stream_resumes_after_the_tail_and_complains_once(capsys,
 
 
 async def test_a_tail_of_none_and_a_run_that_was_missed(capsys, monkeypatch):
-    monkeypatch.setattr(log_reader, "RETRY_SECONDS", 60)
+    monkeypatch.setattr(log_follow, "RETRY_SECONDS", 60)
     kubelet = Kubelet([2], [1, 2, 3], [4], [5])
     await follow(kubelet, 0, (2, CRASHED | {"state": RUNNING, "restartCount": 2}))
     assert capsys.readouterr().out == "[a] line 3\n[a] line 4\n[a] line 5\n"
@@ -141,7 +141,7 @@ def test_an_outage_is_told_once_and_not_for_each_pod(capsys):
 
 
 def test_too_many_containers_are_refused_only_when_following():
-    pods = [pod(f"p{number}") for number in range(log_reader.MAX_FOLLOWED + 1)]
+    pods = [pod(f"p{number}") for number in range(log_follow.MAX_FOLLOWED + 1)]
     assert len(logs._sources(None, Choice(), pods, follow=False)) == 1001
     with pytest.raises(InputError, match="1,001 containers match, and at most 1,000 can be followed"):
         logs._sources(None, Choice(), pods, follow=True)

@@ -1,4 +1,4 @@
-"""Installs and runs AIPerf, and reads its record of each request."""
+"""Installs and runs AIPerf."""
 
 import asyncio
 import contextlib
@@ -10,14 +10,12 @@ import secrets
 import shutil
 import signal
 import sys
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tandem.api.base import Json
 from tandem.bench.errors import BenchError
 from tandem.bench.load import Load
+from tandem.bench.records import Reply, replies
 from tandem.toolchain.environments import python_env
 from tandem.toolchain.progress import to_stderr
 
@@ -38,27 +36,6 @@ if not os.fork():
 from aiperf.cli import app
 app()
 """
-
-
-@dataclass(frozen=True)
-class Reply:
-    """Times are in seconds."""
-
-    due: float
-    """From the start of the run."""
-    sent: float
-    ended: float
-    """Both on the wall clock."""
-    error: str | None = None
-    ttft: float = math.inf
-    prompt_tokens: int = 0
-    tokens: int = 0
-    cached_tokens: int | None = None
-
-    @property
-    def itl(self) -> float | None:
-        """The mean over the reply."""
-        return max(0, self.ended - self.sent - self.ttft) / (self.tokens - 1) if self.tokens > 1 else None
 
 
 def install() -> Path:
@@ -149,41 +126,3 @@ def failure(log: str) -> str:
     """Its first error that is not a request's, or else its last words."""
     errors = [line for line in re.findall(r"^\S+ (?:ERROR|CRITICAL) +(.*)", log, re.M) if "aiohttp request" not in line]
     return " ".join((errors[0] if errors else log[-400:]).split())[:400]
-
-
-def replies(lines: Iterable[str], load: Load) -> Iterator[Reply]:
-    for line in lines:
-        if not line.endswith("\n"):  # It was stopped in mid-record.
-            return
-        record = json.loads(line)
-        about, values = record["metadata"], {name: each["value"] for name, each in record["metrics"].items()}
-        request = load.requests[int(about["conversation_id"].rpartition("-")[2])]
-        times = request.millisecond / 1000, about["request_start_ns"] / 1e9, about["request_end_ns"] / 1e9
-        if error := record.get("error"):
-            yield Reply(*times, _described(error))
-        # AIPerf passes over an error that comes inside a stream. Only a whole reply ends with its usage.
-        elif not {"usage_completion_tokens", "time_to_first_token"} <= values.keys():
-            yield Reply(*times, "the stream ended early")
-        else:
-            counts = values.get("usage_prompt_tokens", 0), values["usage_completion_tokens"]
-            yield Reply(
-                *times,
-                None,
-                values["time_to_first_token"] / 1000,
-                *counts,
-                values.get("usage_prompt_cache_read_tokens"),
-            )
-
-
-def _described(error: Json) -> str:
-    if error.get("type") == "TimeoutError":
-        return "no whole reply within --timeout"
-    return refusal(error["code"], error["message"]) if error.get("code") else f"{error['message'][:200]}"
-
-
-def refusal(status: int, body: str) -> str:
-    """The message in an HTTP error of Dynamo, an endpoint or the API server."""
-    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
-        parsed = json.loads(body)
-        body = ("the API server: " if parsed.get("kind") == "Status" else "") + parsed.get("error", parsed)["message"]
-    return f"HTTP {status}: {' '.join(body.split())[:300].rstrip('.')}"

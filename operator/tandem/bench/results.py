@@ -10,8 +10,8 @@ from typing import NamedTuple
 from tandem.api.base import Json
 from tandem.api.spec import Slo
 from tandem.api.units import format_latency, seconds
-from tandem.bench.aiperf import Reply
 from tandem.bench.load import Load
+from tandem.bench.records import Reply
 
 RELAY = "the relay to the API server"
 _PATH_ERROR = re.compile(rf"HTTP (40[13]|429): the API server|HTTP 502: {RELAY}|ClientConnector")

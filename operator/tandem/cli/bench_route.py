@@ -12,8 +12,8 @@ import click
 from aiohttp import web
 
 from tandem.api import keys
-from tandem.bench.aiperf import refusal
 from tandem.bench.errors import BenchError
+from tandem.bench.records import refusal
 from tandem.bench.results import RELAY
 from tandem.cli import kube
 from tandem.cli.kube_streams import Streams

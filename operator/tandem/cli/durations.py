@@ -6,10 +6,14 @@ from pydantic_core import PydanticCustomError
 from tandem.api.units import seconds
 
 
-def positive(context: click.Context, option: click.Parameter, value: str | None) -> float | None:
+def any_length(context: click.Context, option: click.Parameter, value: str | None) -> float | None:
     try:
-        if value is not None and not seconds(value):
-            raise click.BadParameter("must be more than 0")
+        return None if value is None else seconds(value)
     except PydanticCustomError as error:
         raise click.BadParameter(error.message()) from None
-    return None if value is None else seconds(value)
+
+
+def positive(context: click.Context, option: click.Parameter, value: str | None) -> float | None:
+    if (length := any_length(context, option, value)) == 0:
+        raise click.BadParameter("must be more than 0")
+    return length

@@ -2,15 +2,15 @@
 
 import contextlib
 import ssl
-import sys
 from collections.abc import AsyncIterator
 
 import aiohttp
 
 from tandem.cli import kube
+from tandem.dataplane.http import allow_open_files
 
 _FILES = 10_240
-"""The most that macOS grants."""
+"""The most that macOS grants. Each stream is a connection, and a shell often allows only 256."""
 _LONGEST_LINE = 4 << 20
 
 
@@ -31,12 +31,15 @@ class Streams:
             proxy=_proxy(settings.host, settings.proxy, settings.no_proxy),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
-        _allow_many_files()
+        allow_open_files(_FILES)
 
     async def __aenter__(self) -> "Streams":
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
         await self._session.close()
 
     @contextlib.asynccontextmanager
@@ -89,13 +92,3 @@ def _proxy(server: str, proxy: str | None, exceptions: str | None) -> str | None
     from kubernetes.client.rest import should_bypass_proxies
 
     return proxy if proxy and not should_bypass_proxies(server, exceptions or "") else None
-
-
-def _allow_many_files() -> None:
-    """Each stream is a connection, and a shell often allows only 256 or 1,024."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 <= soft < _FILES:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (min(_FILES, hard) if hard > 0 else _FILES, hard))

@@ -1,18 +1,16 @@
 """Describes a running deployment's traffic from its routers' counters, read through the API server."""
 
 from collections.abc import Mapping
-from operator import sub
 from time import monotonic, sleep
 from typing import NamedTuple
 
 import click
 
-from tandem.api import keys
 from tandem.api.base import Json
+from tandem.cli import router_metrics
 from tandem.cli.errors import InputError
 from tandem.cli.target import Target
 from tandem.dataplane.exposition import Reader
-from tandem.plan.observed import is_ready
 
 LEAST_REQUESTS = 10
 _MOST_SHARED = 99
@@ -57,10 +55,9 @@ def totals(text: bytes) -> Totals:
 
 def workload(first: Mapping[str, Totals], last: Mapping[str, Totals], seconds: float) -> Json:
     """Both readings are by pod."""
-    gained = [Totals(*map(sub, last[pod], first[pod])) for pod in first.keys() & last]
-    if first.keys() != last.keys() or not all(value >= 0 for each in gained for value in each):
+    if (gained := router_metrics.gained(first, last)) is None:
         raise InputError("a router started or stopped meanwhile, so some requests were not counted; try again")
-    total = Totals(*map(sum, zip(*gained, strict=True)))
+    total = Totals(*gained)
     if (seen := int(min(total.requests, total.replies))) < LEAST_REQUESTS:
         raise InputError(
             f"only {seen} requests ended in {seconds:.0f} s, and at least {LEAST_REQUESTS} are needed; "
@@ -76,13 +73,8 @@ def workload(first: Mapping[str, Totals], last: Mapping[str, Totals], seconds: f
 
 
 def read(target: Target) -> dict[str, Totals]:
-    path = f"/api/v1/namespaces/{target.namespace}/pods"
-    selector = f"{keys.DEPLOYMENT_LABEL}={target.name},{keys.ROLE_LABEL}={keys.ROUTER}"
-    pods = (target.cluster.get(path, labelSelector=selector) or {}).get("items") or ()
-    ready = [pod["metadata"]["name"] for pod in pods if is_ready(pod)]
-    if not ready:
+    if not (texts := router_metrics.replies(target)):
         raise InputError(f"{target} has no ready router to read traffic from; see `tandem status`, or give --trace")
-    texts = {name: target.cluster.raw(f"{path}/{name}:{keys.HTTP_PORT}/proxy/metrics") for name in ready}
     if not (found := {name: totals(text) for name, text in texts.items() if text is not None}):
         raise InputError(f"no router of {target} serves /metrics; see `tandem status`, or give --trace")
     return found

@@ -9,10 +9,11 @@ from tandem.api import keys
 from tandem.api.base import Json
 from tandem.api.roles import ROLES
 from tandem.api.units import timestamp
-from tandem.cli import durations, kube, log_reader, target
+from tandem.cli import durations, kube, log_follow, log_reader, target
 from tandem.cli.errors import InputError
 from tandem.cli.kube_streams import Streams
-from tandem.cli.log_reader import MAX_FOLLOWED, note
+from tandem.cli.log_follow import MAX_FOLLOWED
+from tandem.cli.log_reader import note
 from tandem.cli.log_sources import Choice, Source, in_order
 
 _HELPERS = (keys.CANARY, keys.ACTIVATOR, keys.DOWNLOAD, keys.PULL, keys.BUCKET_CHECK, keys.LINK_TEST, keys.PROXY)
@@ -72,7 +73,7 @@ def command(
         async with Streams(found.cluster) as streams:
             reader = log_reader.Reader(streams, path, None if tail < 0 else tail, start, timestamps)
             if follow:
-                await log_reader.follow(reader, choice, found, selector, listed)
+                await log_follow.follow(reader, choice, found, selector, listed)
                 note(f"{found} was deleted")
             elif failed := await log_reader.print_all(reader, sources, previous=previous):
                 raise InputError(f"{failed} of {len(sources)} logs could not be read; check those pods' nodes")

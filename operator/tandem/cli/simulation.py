@@ -11,10 +11,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
-from pydantic_core import PydanticCustomError
 
 from tandem.api.base import Json
-from tandem.api.units import seconds
+from tandem.cli import durations
 from tandem.cli.errors import InputError
 from tandem.cli.reader import Manifest, blame
 from tandem.simulate import engines, process
@@ -42,18 +41,11 @@ def _installing(message: str) -> None:
     click.echo(f"{message}: 1.9 GB, about a minute", err=True)
 
 
-def duration(context: click.Context, option: click.Parameter, value: str) -> float:
-    try:
-        return seconds(value)
-    except PydanticCustomError as error:
-        raise click.BadParameter(error.message()) from None
-
-
 trace_option = click.option(
     "--trace", type=Path, metavar="FILE", help="Mooncake JSONL or Azure CSV; may be gzipped. Default: spec.workload."
 )
 startup_option = click.option(
-    "--startup", default=STARTUP, show_default=True, callback=duration, help="A replica's time to load."
+    "--startup", default=STARTUP, show_default=True, callback=durations.any_length, help="A replica's time to load."
 )
 
 

@@ -3,18 +3,16 @@
 import json
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import TypeVar
 
 import click
 from rich.console import Group, RenderableType
-from rich.live import Live
 
 from tandem.api import keys
 from tandem.api.base import Json
 from tandem.api.status import Status
-from tandem.cli import endpoint_view, kube, startup_view, status_json, status_list, target
+from tandem.cli import endpoint_view, kube, startup_view, status_json, status_list, target, watching
 from tandem.cli.status_view import view
 from tandem.cli.terminal import as_text, plain, show
 from tandem.plan.observed import Child, summarise
@@ -22,7 +20,6 @@ from tandem.plan.observed import Child, summarise
 PERIOD = 2.0
 _LOG_BYTES = 4 << 20
 _CHILDREN = (("/api/v1", "pods"), ("/apis/apps/v1", "deployments"), ("/apis/apps/v1", "statefulsets"))
-_Look = TypeVar("_Look")
 
 
 @click.command("status")
@@ -73,23 +70,21 @@ def command(
 
 
 def _watch(first: RenderableType, again: Callable[[], Json | None], draw: Callable[[Json], RenderableType]) -> None:
-    looks = (Group(look, "", plain(doubt, "red")) if doubt else look for look, doubt in _looks(first, again, draw))
+    looks = watching.looks(first, again, draw, _pause)
     if sys.stdout.isatty():
-        with Live(auto_refresh=False) as live:
-            for look in looks:
-                live.update(look, refresh=True)
-    else:
-        last = ""
-        for text in map(as_text, looks):
-            if text != last:
-                click.echo(f"---\n{text}" if last else text)
-            last = text
+        watching.redraw(looks)
+        return
+    last = ""
+    for look, doubt in looks:
+        if (text := as_text(Group(look, "", plain(doubt)) if doubt else look)) != last:
+            click.echo(f"---\n{text}" if last else text)
+        last = text
 
 
 def _watch_json(first: Json, again: Callable[[], Json | None], describe: Callable[[Json], Json]) -> None:
     """A line for each change."""
     last, doubted = None, ""
-    for look, doubt in _looks(first, again, describe):
+    for look, doubt in watching.looks(first, again, describe, _pause):
         if look != last:
             click.echo(json.dumps(look))
         if doubt and doubt != doubted:
@@ -133,19 +128,5 @@ def _reading_seconds(cluster: kube.Kube, namespace: str, pod: str, _created: str
         return None
 
 
-def _looks(
-    last: _Look, again: Callable[[], Json | None], describe: Callable[[Json], _Look]
-) -> Iterator[tuple[_Look, str]]:
-    """Each with a warning, if it is only the last one again."""
-    yield last, ""
-    while True:
-        time.sleep(PERIOD)
-        try:
-            if (body := again()) is None:
-                return
-            last = describe(body)
-        # An API server that has just started refuses everyone until it has loaded its roles.
-        except (kube.Unreachable, kube.Forbidden) as error:
-            yield last, f"Out of date, still trying: {error.message}"
-        else:
-            yield last, ""
+def _pause() -> None:
+    time.sleep(PERIOD)

@@ -3,18 +3,12 @@
 import asyncio
 import math
 from collections.abc import Iterator
-from time import monotonic
-
-from pydantic import ValidationError
+from time import monotonic, sleep
 
 from tandem.api import keys
 from tandem.api.base import Json
-from tandem.api.resource import InferenceDeployment
-from tandem.api.site import Site
-from tandem.api.status import Status
 from tandem.autoscaling.signals import Sample
-from tandem.cli import doctor_checks, kube
-from tandem.cli.errors import InputError
+from tandem.cli import doctor_checks, kube, stored
 from tandem.cli.pod_proxy import PodProxy
 from tandem.cli.target import Target
 from tandem.cli.top_percentiles import Percentiles
@@ -24,15 +18,14 @@ from tandem.dataplane.collector import Collector, Targets
 from tandem.dataplane.dcgm import GpuSource
 from tandem.dataplane.http import url
 from tandem.dataplane.targets import to_sample
+from tandem.kube import kinds
 from tandem.plan import bottleneck, figures
-from tandem.plan.observed import Child, is_ready, summarise
+from tandem.plan.observed import is_ready
 from tandem.plan.snapshot import Snapshot
 
 _CHILDREN = (
-    ("/api/v1", "pods"),
-    ("/apis/apps/v1", "deployments"),
-    ("/apis/apps/v1", "statefulsets"),
-    ("/apis/apps/v1", "controllerrevisions"),
+    *(kinds.KNOWN[kind] for kind in (("v1", "Pod"), ("apps/v1", "Deployment"), ("apps/v1", "StatefulSet"))),
+    stored.REVISIONS,
 )
 _REQUESTS_PER_SECOND = 50
 """What the API server is asked to proxy. A larger deployment is read less often."""
@@ -45,6 +38,7 @@ class Watch:
         self._target, self._window = target, window
         self._proxy, self._loop = PodProxy(target.cluster), asyncio.Runner()
         self._collector = Collector(self._proxy, GpuSource(self._proxy, "", self._exporter_urls))
+        self._began = monotonic()
         self._samples: list[Sample] = []
         self._percentiles = Percentiles()
         self._exporters: list[Json] | None = []
@@ -59,8 +53,24 @@ class Watch:
         self._loop.run(self._proxy.aclose())
         self._loop.close()
 
+    def pause(self) -> None:
+        """Until the next look is due."""
+        sleep(max(0, self._began + self.period - monotonic()))
+        self._began = monotonic()
+
+    def once(self, body: Json) -> Look:
+        """After a whole window, unless no worker is there to measure."""
+        look, end = self.look(body), monotonic() + self._window
+        while any(pool.ready for pool in look.figures.pools.values()):
+            self.pause()
+            look = self.look(self._target.read())
+            if self._began + self.period / 2 >= end:
+                break
+        return look
+
     def look(self, body: Json) -> Look:
-        snapshot, namespace = self._snapshot(body), self._target.namespace
+        snapshot = stored.snapshot(self._target, body, stored.children(self._target, _CHILDREN))
+        namespace = self._target.namespace
         spec, status = snapshot.spec, snapshot.status
         targets = to_sample(snapshot, status)
         if targets.workers and monotonic() - self._exporters_at > _EXPORTERS_AGE:
@@ -85,28 +95,6 @@ class Watch:
         self._percentiles.update(self._proxy.router_replies, sample.at, span)
         notes = list(self._notes(snapshot, targets, seen))
         return Look(body, spec, status, seen, self._percentiles.of(0.9), verdict, notes, snapshot.now)
-
-    def _snapshot(self, body: Json) -> Snapshot:
-        cluster, namespace = self._target.cluster, self._target.namespace
-        try:
-            deployment = InferenceDeployment.model_validate(body)
-            status = Status.model_validate(body.get("status") or {})
-        except ValidationError as error:
-            where = ".".join(map(str, error.errors()[0]["loc"]))
-            raise InputError(
-                f"cannot read {where} of {self._target}; see `tandem status`, or upgrade this command"
-            ) from None
-        children: list[Child] = []
-        for api, plural in _CHILDREN:
-            selector = f"{keys.DEPLOYMENT_LABEL}={self._target.name}"
-            items = cluster.items(f"{api}/namespaces/{namespace}/{plural}", labelSelector=selector)
-            if items is None:
-                raise kube.Forbidden(
-                    f"you may not list {plural} in the namespace {namespace!r}; "
-                    "ask an administrator for that permission"
-                )
-            children += map(summarise, items)
-        return Snapshot(deployment, status, children, Site(), cluster.now(), status.update_revision or "")
 
     def _find_exporters(self) -> None:
         """Where the operator looks, if its flags can be read, or else where it does by default."""

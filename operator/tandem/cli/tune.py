@@ -13,7 +13,7 @@ from tandem.api import keys
 from tandem.api.base import Json
 from tandem.api.problems import Problem, Refusal
 from tandem.api.spec import Spec
-from tandem.cli import kube, live_traffic, reader, rewrite, simulation, target, tune_report
+from tandem.cli import durations, kube, live_traffic, reader, rewrite, simulation, target, tune_report
 from tandem.cli import model_config as model_config_option
 from tandem.cli.errors import InputError
 from tandem.cli.output import as_yaml
@@ -63,7 +63,7 @@ def _price(context: click.Context, option: click.Parameter, value: float | None)
 @click.option("--write", type=Path, metavar="FILE", help="Write the tuned manifest here. It may be the input.")
 @simulation.startup_option
 @click.option(
-    "--observe", default="60s", show_default=True, callback=simulation.duration, help="How long to watch NAME."
+    "--observe", default="60s", show_default=True, callback=durations.any_length, help="How long to watch NAME."
 )
 @model_config_option.option
 @click.option("--plot", type=Path, metavar="PNG", help="Draw the winner's load, replicas and latency into this file.")

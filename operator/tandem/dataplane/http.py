@@ -3,7 +3,7 @@
 It is aiohttp, whose cost per request stays flat with hundreds of open connections.
 """
 
-import resource
+import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -76,11 +76,18 @@ class Http:
 
 def client(timeout: float = TIMEOUT) -> Http:
     # It keeps a connection to every pod, and some container runtimes start a process with room for 1,024.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < _OPEN_FILES:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (_OPEN_FILES if hard < 0 else min(_OPEN_FILES, hard), hard))
+    allow_open_files(_OPEN_FILES)
     return Http(timeout)
+
+
+def allow_open_files(count: int) -> None:
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < count:
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
 
 
 def url(ip: str, port: int, path: str) -> URL:
