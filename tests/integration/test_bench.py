@@ -1,9 +1,11 @@
 """`tandem bench` with real AIPerf, and `logs` and `status`, on one deployment of mockers."""
 
 import json
+import threading
 
 from click.testing import CliRunner
 
+from tandem.bench import aiperf
 from tandem.cli.main import cli
 from tandem.sandbox import models
 from tandem.sandbox.runner.container import LOAD_ANNOTATION
@@ -22,6 +24,7 @@ def test_a_running_deployment_is_measured_and_its_ranks_and_its_start_are_read_f
     def run(command, *flags):
         return tandem(ns.sandbox.kubeconfig, command, "chat", "-n", ns.name, *flags)
 
+    threading.Thread(target=aiperf.install).start()  # On a cold cache, while the pods start.
     (tmp_path / "sitecustomize.py").write_text(AS_VLLM)
     main = {"name": "main", "env": [{"name": "PYTHONPATH", "value": str(tmp_path)}]}
     slow = {"metadata": {"annotations": {LOAD_ANNOTATION: "1"}}, "spec": {"containers": [main]}}

@@ -74,6 +74,17 @@ def test_what_cannot_be_sent_is_refused_with_a_remedy(make, said):
         make()
 
 
+@pytest.mark.parametrize(
+    "text", [b'{"tokenizer_class": "X"}', b'{"model": "a"}', b"version https://git-lfs", b"\n\xff"]
+)
+def test_a_file_that_is_no_tokenizer_is_refused_by_its_name(text, tmp_path):
+    (file := tmp_path / "tokenizer.json").write_bytes(text)
+    with pytest.raises(BenchError, match=r"tokenizer\.json: holds no vocabulary"):
+        tokenizer.given(str(tmp_path))
+    file.write_text('{"model": {"vocab": {"a": 0}}}')
+    assert tokenizer.given(str(tmp_path)) == file
+
+
 def record(index, metrics, **more):
     about = {"conversation_id": f"x-{index}", "request_start_ns": 10**9, "request_end_ns": 2 * 10**9}
     values = {name: {"value": value} for name, value in metrics.items()}
@@ -118,6 +129,10 @@ def test_slow_and_failed_requests_both_miss_the_slo():
     assert (found["sloAttainment"], found["errors"]) == (96, {"HTTP 400: 9000 tokens are too many": 2})
     assert (found["ttftP95Seconds"], found["ttftP99Seconds"], found["itlP50Seconds"]) == (0.2, 1.5, 0.02)
     assert (found["requestsPerSecond"], found["outputTokensPerSecond"], found["cachedPercentage"]) == (9.8, 107.8, 25)
+    said = "The slo was missed: of 4 requests, 1 had a late first token, 1 had slow tokens, 2 failed. During a run, `t`"
+    assert bench_report.verdict("t", results.figures(slow + failed, STEADY, Slo(**SLO)), None).startswith(said)
+    only_failed = results.figures(GOOD[:2] + failed, STEADY, Slo(**SLO))
+    assert bench_report.verdict("t", only_failed, None) == "The slo was missed: of 4 requests, 2 failed."
     assert results.figures(GOOD, STEADY, Slo())["sloAttainment"] is None
 
 

@@ -56,11 +56,23 @@ def test_a_pods_words_stay_on_one_line_and_do_not_drive_the_terminal():
     assert lines(look(Sample(0, {}), "a\x1b[31m\n[red]b\x07"))[2] == "Queueing (decode): a [red]b. Act"
 
 
-def test_percentiles_cover_the_window_and_no_routers_past():
-    def reply(*counts):
-        name = "dynamo_frontend_time_to_first_token_seconds_bucket"
-        return "".join(f'{name}{{le="{le}"}} {n}\n' for le, n in zip((1, 2, "+Inf"), counts, strict=True)).encode()
+def reply(*counts):
+    name = "dynamo_frontend_time_to_first_token_seconds_bucket"
+    return "".join(f'{name}{{le="{le}"}} {n}\n' for le, n in zip((1, 2, "+Inf"), counts, strict=True)).encode()
 
+
+def test_only_requests_in_a_bucket_wholly_over_the_limit_are_called_late():
+    def late(*counts):
+        percentiles = Percentiles()
+        for now, seen in enumerate((reply(0, 0, 0), reply(*counts))):
+            percentiles.update({"a": seen}, now, 5)
+        return [percentiles.late(limit) for limit in (1, 1.1, 3)]
+
+    assert late(70, 90, 100) == [0.3, 0.1, 0]
+    assert late(2, 2, 4) == late(0, 0, 0) == [0, 0, 0]
+
+
+def test_percentiles_cover_the_window_and_no_routers_past():
     percentiles, found = Percentiles(), []
     rounds = [
         {"a": reply(0, 0, 900), "b": reply(50, 50, 50)},

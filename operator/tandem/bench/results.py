@@ -47,9 +47,13 @@ def figures(replies: Sequence[Reply], load: Load, slo: Slo) -> Json:
     whole, most = [reply for reply in replies if not reply.error], limits(slo)
     ttft, itl = (most.get(name, math.inf) for name in ("ttftSeconds", "itlSeconds"))
     within = sum(reply.ttft <= ttft and (reply.itl or 0) <= itl for reply in whole)
+    over = {
+        "overTtft": sum(reply.ttft > ttft for reply in whole),
+        "overItl": sum((reply.itl or 0) > itl for reply in whole),
+    }
     # From the first end to the last, or the wait for the last long reply would count against a short run.
     span = max(load.seconds, max(reply.ended for reply in whole) - min(reply.ended for reply in whole))
-    found: Json = {"requests": len(replies), "failed": len(replies) - len(whole), "errors": errors(replies)}
+    found: Json = {"requests": len(replies), "failed": len(replies) - len(whole), "errors": errors(replies), **over}
     latencies = {"ttft": [reply.ttft for reply in whole], "itl": [r.itl for r in whole if r.itl is not None]}
     for name, values in latencies.items():
         found |= {f"{name}P{p}Seconds": round(percentile(values, p), 4) if values else None for p in (50, 95, 99)}

@@ -113,7 +113,6 @@ def _report(running: Running, sent: load.Load, replies: list[Reply], routers: Ro
     measured = results.figures(replies, sent, spec.slo) | results.means(replies, routers)
     predicted = None if isinstance(revision, str) else predict(spec, revision, replicas, sent.described)
     limit = results.limit(replies, routers)
-    met = bench_report.meets_slo(measured)
     return {
         "namespace": found.namespace,
         "name": found.name,
@@ -123,9 +122,9 @@ def _report(running: Running, sent: load.Load, replies: list[Reply], routers: Ro
         "measured": measured,
         "slo": results.limits(spec.slo),
         "predicted": predicted,
-        "meetsSlo": met,
+        "meetsSlo": bench_report.meets_slo(measured),
         "limitedBy": limit and limit[0],
-        "verdict": bench_report.verdict(found.name, met, limit),
+        "verdict": bench_report.verdict(f"tandem top {found.name} -n {found.namespace}", measured, limit),
         "warnings": [*results.doubts(replies, sent, routers), *_warnings(running, bool(predicted), bool(routers))],
     }
 

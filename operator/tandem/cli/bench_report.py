@@ -64,9 +64,18 @@ def meets_slo(measured: Json) -> bool | None:
     return None if measured["sloAttainment"] is None else bool(measured["sloAttainment"] >= _WANTED)
 
 
-def verdict(name: str, met: bool | None, limit: tuple[str, str] | None) -> str:
+def verdict(top: str, measured: Json, limit: tuple[str, str] | None) -> str:
+    """`top` is the command that watches this deployment."""
+    met = meets_slo(measured)
     if limit:  # A slow path only adds to latency, but a slow generator eases the load.
         return limit[1] + (" The slo was met all the same." if met and limit[0] == "path" else "")
     if met is None:
         return "There is no spec.slo to judge this by."
-    return "The slo was met." if met else f"The slo was missed. During a run, `tandem top {name}` names the bottleneck."
+    if met:
+        return "The slo was met."
+    faults = {"overTtft": "had a late first token", "overItl": "had slow tokens", "failed": "failed"}
+    misses = ", ".join(f"{measured[key]:,} {words}" for key, words in faults.items() if measured[key])
+    said = f"The slo was missed: of {measured['requests']:,} requests, {misses}."
+    return (
+        f"{said} During a run, `{top}` names the bottleneck." if measured["overTtft"] or measured["overItl"] else said
+    )

@@ -11,10 +11,10 @@ from rich.console import Group, RenderableType
 
 from tandem.api import keys
 from tandem.api.base import Json
-from tandem.api.status import Status
 from tandem.cli import endpoint_view, kube, startup_view, status_json, status_list, target, watching
 from tandem.cli.status_view import view
 from tandem.cli.terminal import as_text, plain, show
+from tandem.controller.stored_status import readable_part
 from tandem.plan.observed import Child, summarise
 
 PERIOD = 2.0
@@ -113,7 +113,7 @@ def _details(found: target.Target, body: Json) -> tuple[list[Child] | None, dict
         for api, plural in _CHILDREN
     ]
     children = None if None in lists else [summarise(item) for items in lists for item in items or ()]
-    starts = [pool.startup for pool in Status.model_validate(body.get("status") or {}).pools.values() if pool.startup]
+    starts = [pool.startup for pool in readable_part(body.get("status") or {})[0].pools.values() if pool.startup]
     reading = {one.pod: _reading_seconds(cluster, namespace, one.pod, one.creation_time) for one in starts}
     return children, reading
 

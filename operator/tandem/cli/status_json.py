@@ -6,8 +6,8 @@ from rich.text import Text
 
 from tandem.api import keys
 from tandem.api.base import Json
-from tandem.api.status import Status
 from tandem.cli.status_view import state
+from tandem.controller.stored_status import readable_part
 from tandem.plan.observed import Child, Pod
 
 _SHARED = ("observedGeneration", "conditions")
@@ -17,7 +17,7 @@ def state_of(body: Json) -> Text:
     """Of either kind."""
     status = body.get("status") or {}
     own = status if body["kind"] == keys.KIND else {key: status[key] for key in _SHARED if key in status}
-    return state(body, Status.model_validate(own))
+    return state(body, readable_part(own)[0])
 
 
 def endpoint(body: Json) -> Json:
@@ -33,7 +33,7 @@ def deployment(body: Json) -> Json:
 
 def details(body: Json, children: Sequence[Child] | None, reading: Mapping[str, float | None], now: float) -> Json:
     """What only the pods tell. `pods` is null where they may not be listed."""
-    pools = Status.model_validate(body.get("status") or {}).pools
+    pools = readable_part(body.get("status") or {})[0].pools
     pods = sorted((each for each in children or () if isinstance(each, Pod)), key=lambda pod: pod.name)
     return {
         "pods": None if children is None else [_pod(pod, now) for pod in pods if not pod.finished],

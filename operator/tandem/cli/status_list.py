@@ -10,10 +10,10 @@ from tandem.api import keys
 from tandem.api.base import Json
 from tandem.api.endpoint import EndpointStatus
 from tandem.api.roles import ROLES
-from tandem.api.status import Status
 from tandem.cli import kube, status_json, target
 from tandem.cli.errors import InputError
 from tandem.cli.terminal import plain, table
+from tandem.controller.stored_status import readable_part
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def view(scope: Scope, listed: Json) -> RenderableType:
 
 
 def _deployment(body: Json) -> tuple[object, ...]:
-    status = Status.model_validate(body.get("status") or {})
+    status = readable_part(body.get("status") or {})[0]
     pools = {role: status.pools[role] for role in (*ROLES, *status.pools) if role in status.pools}
     ready = ", ".join(f"{role} {pool.ready_replicas}/{pool.desired_replicas}" for role, pool in pools.items())
     gpus = sum(pool.desired_replicas * pool.gpus_per_replica for pool in pools.values())

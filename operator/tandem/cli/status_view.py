@@ -14,6 +14,7 @@ from tandem.api.status import PoolStatus, Status
 from tandem.api.units import epoch
 from tandem.cli import startup_view
 from tandem.cli.terminal import plain, table
+from tandem.controller.stored_status import readable_part
 from tandem.plan.observed import Child, Pod, Workload
 
 MAX_PODS = 8
@@ -23,7 +24,7 @@ def view(
     body: Json, children: Sequence[Child] | None, now: float | None, reading: Mapping[str, float | None] | None = None
 ) -> Group:
     """`children` is None where they may not be read. With no `now`, times are shown instead of ages."""
-    status = Status.model_validate(body.get("status") or {})
+    status = readable_part(body.get("status") or {})[0]
     sections: list[RenderableType] = [table(("KEY", "VALUE"), _summary(body, status), show_header=False)]
 
     def section(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -60,13 +60,15 @@ def command(
     window = window or (SPAN if watch else _ONCE)
     with closing(Watch(found, window)) as sampler:
         if not watch:
-            look = sampler.once(body)
+            look = sampler.first(body, window)
             if output == "json":
                 click.echo(json.dumps(report(look), indent=2))
             else:
                 show(view(look, ages=True))
             return
-        looks = watching.looks(sampler.look(body), partial(found.cluster.get, found.path), sampler.look, sampler.pause)
+        looks = watching.looks(
+            sampler.first(body, 0), partial(found.cluster.get, found.path), sampler.look, sampler.pause
+        )
         if redraws:
             watching.redraw((view(look, ages=True), doubt) for look, doubt in looks)
         else:

@@ -11,6 +11,8 @@ _BUCKETS = {
     "itl": "dynamo_frontend_inter_token_latency_seconds_bucket",
 }
 _READER = Reader(_BUCKETS.values())
+_LEAST_LATE = 3
+"""One or two requests are no tail."""
 Buckets = Counter[tuple[str, float]]
 """Cumulative counts, by latency and upper bound."""
 
@@ -31,11 +33,10 @@ class Percentiles:
 
     def of(self, share: float) -> dict[str, float]:
         """By latency. Interpolated as Prometheus does, so that they agree with the dashboard and the alerts."""
-        gained = sum((gain for _, gain in self._gains), Buckets())
-        found = {}
+        gained, found = self._gained(), {}
         for latency in _BUCKETS:
             rank, low, below = share * gained[latency, math.inf], 0.0, 0
-            for bound in sorted({bound for each in self._last.values() for of, bound in each if of == latency}):
+            for bound in self._bounds(latency):
                 count = gained[latency, bound]
                 if count >= rank > 0:
                     found[latency] = (
@@ -44,6 +45,19 @@ class Percentiles:
                     break
                 low, below = bound, count
         return found
+
+    def late(self, limit: float) -> float:
+        """The share of first tokens that surely took longer: those in buckets that lie wholly above `limit`."""
+        gained = self._gained()
+        above = next((bound for bound in self._bounds("ttft") if bound >= limit), math.inf)
+        over = gained["ttft", math.inf] - gained["ttft", above]
+        return over / gained["ttft", math.inf] if over >= _LEAST_LATE else 0
+
+    def _gained(self) -> Buckets:
+        return sum((gain for _, gain in self._gains), Buckets())
+
+    def _bounds(self, latency: str) -> list[float]:
+        return sorted({bound for each in self._last.values() for of, bound in each if of == latency})
 
 
 def _read(reply: bytes) -> Buckets | None:

@@ -7,6 +7,7 @@ from time import monotonic, sleep
 
 from tandem.api import keys
 from tandem.api.base import Json
+from tandem.api.units import seconds
 from tandem.autoscaling.signals import Sample
 from tandem.cli import doctor_checks, kube, stored
 from tandem.cli.pod_proxy import PodProxy
@@ -58,9 +59,9 @@ class Watch:
         sleep(max(0, self._began + self.period - monotonic()))
         self._began = monotonic()
 
-    def once(self, body: Json) -> Look:
-        """After a whole window, unless no worker is there to measure."""
-        look, end = self.look(body), monotonic() + self._window
+    def first(self, body: Json, wait: float) -> Look:
+        """After `wait` seconds and at least two samples, which a rate takes. At once if no worker is there."""
+        look, end = self.look(body), monotonic() + wait
         while any(pool.ready for pool in look.figures.pools.values()):
             self.pause()
             look = self.look(self._target.read())
@@ -91,8 +92,9 @@ class Watch:
             )
         self._samples = figures.recent(self._samples if targets.routers else [], sample, span)
         seen = figures.of(self._samples, spec.engine.name)
-        verdict = bottleneck.judge(spec, status, seen, snapshot.now)
         self._percentiles.update(self._proxy.router_replies, sample.at, span)
+        late = self._percentiles.late(seconds(spec.slo.ttft)) if spec.slo.ttft else 0
+        verdict = bottleneck.judge(spec, status, seen, snapshot.now, late)
         notes = list(self._notes(snapshot, targets, seen))
         return Look(body, spec, status, seen, self._percentiles.of(0.9), verdict, notes, snapshot.now)
 

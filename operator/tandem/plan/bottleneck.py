@@ -9,6 +9,7 @@ from tandem.api.status import PoolStatus, Status
 from tandem.api.units import epoch, format_latency, seconds
 from tandem.plan.conditions import Reason
 from tandem.plan.figures import Figures
+from tandem.sizing.counts import MISSES
 
 Symptom = Literal["ttft", "itl", "refusals"]
 
@@ -26,6 +27,8 @@ _SETTLING = 60.0
 """Seconds after a new replica is ready in which the old ones still hold the backlog."""
 _SHARING = 20
 """Percent. With less, even perfect caching would change little."""
+_WASTE = 2.0
+"""Times the work that prompts would take if the expected share were cached."""
 
 
 class Remedy(NamedTuple):
@@ -54,8 +57,8 @@ def _change(advice: str, field: str) -> Remedy:
 _NOTHING = Remedy("Nothing to change")
 
 
-def judge(spec: Spec, status: Status, figures: Figures | None, now: float) -> Verdict:
-    """`figures` is None if nobody reads the pods."""
+def judge(spec: Spec, status: Status, figures: Figures | None, now: float, late: float = 0) -> Verdict:
+    """`figures` is None if nobody reads the pods. `late` is the share of first tokens known to have missed the slo."""
     if stopped := _not_serving(spec, status):
         return stopped
     if figures is None:
@@ -68,7 +71,7 @@ def judge(spec: Spec, status: Status, figures: Figures | None, now: float) -> Ve
         return Verdict("MissingData", "not every router has been read twice", Remedy(advice), ROUTER)
     if not (figures.requests_per_second or figures.in_flight or figures.output_tokens_per_second):
         return Verdict(Reason.NO_TRAFFIC, "there are no requests", Remedy("Send some, as with tandem bench"))
-    return _faulty(status, figures) or _Case(spec, status, figures, now).judge()
+    return _faulty(status, figures) or _Case(spec, status, figures, now).judge(late)
 
 
 def explain(symptom: Symptom, spec: Spec, status: Status, figures: Figures, now: float) -> Verdict:
@@ -119,7 +122,7 @@ class _Case:
     figures: Figures
     now: float
 
-    def judge(self) -> Verdict:
+    def judge(self, late: float) -> Verdict:
         spec, figures = self.spec, self.figures
         if (figures.refused_per_second or 0) > _REFUSING * (figures.requests_per_second or 0):
             return self.explain("refusals")
@@ -137,6 +140,8 @@ class _Case:
         if (figures.in_flight or 0) >= 1 and figures.output_tokens_per_second == 0:
             remedy = Remedy("Unless their prompts are very long, read tandem logs")
             return Verdict("NoTokens", "requests are in flight, and no token has come", remedy)
+        if "ttft" in met and late > MISSES:
+            return self._slow_tail(late)
         if met:
             promises = " and ".join(f"spec.slo.{symptom}" for symptom in met)
             return Verdict("Healthy", f"mean latency is within {promises}", _NOTHING)
@@ -166,12 +171,9 @@ class _Case:
         return grow
 
     def _slow_first_token(self) -> Verdict:
-        figures, role = self.figures, self._longest_queue()
-        ttft, waiting = figures.ttft_seconds or 0, figures.pool(role).waiting or 0
-        admitted = (figures.requests_per_second or 0) - (figures.refused_per_second or 0)
-        # By Little's law, the mean wait is the queue over the rate.
-        if waiting >= 0.5 and waiting >= _PART * ttft * admitted:
-            return self._queueing(role)
+        if queued := self._queued():
+            return queued
+        figures, ttft = self.figures, self.figures.ttft_seconds or 0
         reader = self._reader
         if found := (
             self._router_behind(ttft)
@@ -179,15 +181,41 @@ class _Case:
             or self._slow_transfer(ttft)
             or self._kv_full()
             or self._unread(*self.spec.pools)
-            or self._cache_missed(reader)
+            or self._cache_missed(reader, self._times_too_slow)
         ):
             return found
         if reader == PREFILL and (batch := self._batch(reader)) >= 2:
             evidence = f"each prefill replica reads {batch:,.0f} prompts at once"
             return self._hot(reader) or self._grow(Reason.SLOW_PREFILL, evidence, reader)
+        if crowded := self._crowded(reader):
+            return crowded
         prompts = f"prompts of {figures.prompt_tokens:,.0f} tokens take" if figures.prompt_tokens else "a prompt takes"
         remedy = _change("More replicas will not help: raise {} or spec.slo.ttft", f"{reader}.parallelism")
         return Verdict(Reason.SLOW_PREFILL, f"{prompts} that long with no queue", remedy, reader)
+
+    def _queued(self) -> Verdict | None:
+        """By Little's law, the mean wait is the queue over the rate."""
+        figures, role = self.figures, self._longest_queue()
+        admitted = (figures.requests_per_second or 0) - (figures.refused_per_second or 0)
+        least = max(0.5, _PART * (figures.ttft_seconds or 0) * admitted)
+        return self._queueing(role) if (figures.pool(role).waiting or 0) >= least else None
+
+    def _crowded(self, role: str) -> Verdict | None:
+        """A wait is counted when it ends, so a burst stays in the mean for longer than its queue does."""
+        crowd = self.figures.crowd or 0
+        if crowd < 2 * self._ranks(role) * max(1, self.figures.pool(role).ready):
+            return None
+        evidence = f"{crowd:,.0f} or more requests awaited a first token at once"
+        if (self.figures.in_flight or 0) < crowd / 2:
+            return Verdict(Reason.QUEUEING, evidence, Remedy("That burst has passed; look again during the next"))
+        return self._grow(Reason.SLOW_PREFILL, evidence, role)
+
+    def _slow_tail(self, late: float) -> Verdict:
+        evidence = f"the mean time to first token is within spec.slo.ttft, but at least {late:.0%} of requests are over"
+        if cause := self._queued() or self._hot(self._reader):
+            return replace(cause, evidence=f"{evidence}: {cause.evidence}")
+        advice = "Look for bursts with --window 5s; if it is the long prompts, raise {}"
+        return Verdict("SlowTail", evidence, _change(advice, f"{self._reader}.parallelism"))
 
     def _slow_tokens(self) -> Verdict:
         if found := self._router_behind(self.figures.itl_seconds or 0) or self._kv_full() or self._hot(DECODE):
@@ -199,6 +227,11 @@ class _Case:
         return self._unread(DECODE) or alone
 
     @property
+    def _times_too_slow(self) -> float:
+        limit = seconds(self.spec.slo.ttft) if self.spec.slo.ttft else 0
+        return (self.figures.ttft_seconds or 0) / limit if limit else _WASTE
+
+    @property
     def _reader(self) -> str:
         return PREFILL if self.spec.disaggregated else DECODE
 
@@ -207,8 +240,12 @@ class _Case:
 
     def _batch(self, role: str) -> float:
         """0 unless data ranks have to share: up to one request each costs nothing."""
-        batch, layout = self.figures.pool(role).batch or 0, self._pool(role).parallelism
-        return batch if batch >= 2 * (layout.data if layout else 1) else 0
+        batch = self.figures.pool(role).batch or 0
+        return batch if batch >= 2 * self._ranks(role) else 0
+
+    def _ranks(self, role: str) -> int:
+        layout = self._pool(role).parallelism
+        return layout.data if layout else 1
 
     def _longest_queue(self) -> str:
         """Decode takes the blame for a tie. On SGLang, prefill's queue also grows while it waits for decode."""
@@ -220,8 +257,11 @@ class _Case:
         waiting = self.figures.pool(role).waiting or 0
         evidence = f"{waiting:,.{0 if waiting >= 1.5 else 1}f} requests wait for {role}"
         full = self._kv_full() if role == DECODE else None
-        if found := full or self._hot(role) or self._cache_missed(role):
+        if found := full or self._hot(role):
             return replace(found, evidence=f"{evidence}; {found.evidence}")
+        if found := self._cache_missed(role):
+            remedy = found.remedy._replace(advice=f"{found.remedy.advice}. Or else: {self._more_replicas(role).advice}")
+            return replace(found, evidence=f"{evidence}; {found.evidence}", remedy=remedy)
         return self._grow(Reason.QUEUEING, evidence, role)
 
     def _kv_full(self) -> Verdict | None:
@@ -257,10 +297,13 @@ class _Case:
             remedy = _change("It goes by TCP: set {} to RDMA or EFA, or remove spec.prefill", "kvTransfer.transport")
         return Verdict("SlowKVTransfer", f"a prompt's KV takes {format_latency(taken)} to move", remedy, DECODE)
 
-    def _cache_missed(self, role: str) -> Verdict | None:
+    def _cache_missed(self, role: str, enough: float = _WASTE) -> Verdict | None:
+        """Only if the misses multiply the work on prompts by `enough`, or by _WASTE: else caching is no cure."""
         spec, hits = self.spec, self.figures.cache_hits
         shared = spec.workload.shared_prefix_percentage if spec.workload else 0
         if role != self._reader or hits is None or shared < _SHARING or 100 * hits >= shared / 2:
+            return None
+        if 1 - hits < min(enough, _WASTE) * (1 - shared / 100):
             return None
         alone = self.figures.pool(role).ready < 2
         if spec.router.mode != "KV" and not alone:
@@ -323,6 +366,10 @@ class _Case:
     def _more_replicas(self, role: str) -> Remedy:
         spec, pool, seen = self.spec, self._pool(role), self.figures.pool(role)
         scaling, floor = spec.pools[role].autoscaling, f"{role}.autoscaling.minReplicas"
+        schedules, raise_floor = f"{role}.autoscaling.schedules", "raise {}"
+        # Below a scheduled floor, a higher minReplicas changes nothing.
+        if scaling and pool.schedule and pool.schedule.min_replicas > scaling.min_replicas:
+            floor, raise_floor = schedules, "raise the minReplicas of the open window in {}"
         if spec.paused:
             return _change("Clear {}, so that the pool can grow", "paused")
         if seen.ready < pool.desired_replicas:
@@ -331,7 +378,9 @@ class _Case:
             if seen.trouble:
                 return Remedy("See tandem status for why the others do not start")
             starting = "The others are starting"
-            return _change(f"{starting}; to be ready sooner, raise {{}}", floor) if scaling else Remedy(starting)
+            if pool.schedule and pool.desired_replicas <= pool.schedule.min_replicas:
+                return _change(f"{starting}; to be ready sooner, move start forward in {{}}", schedules)
+            return _change(f"{starting}; to be ready sooner, {raise_floor}", floor) if scaling else Remedy(starting)
         if pool.wanted_replicas:
             return _change("Raise {}", "gpu.budget")
         held = sum(each.desired_replicas * each.gpus_per_replica for each in self.status.pools.values())
@@ -341,4 +390,4 @@ class _Case:
         if pool.desired_replicas >= scaling.max_replicas:
             return _change(f"Raise {{}}{budget}", f"{role}.autoscaling.maxReplicas")
         who = "Your HPA or KEDA" if scaling.mode == "External" else "The autoscaler"
-        return _change(f"{who} has room to add replicas; if it does not, raise {{}}{budget}", floor)
+        return _change(f"{who} has room to add replicas; if it does not, {raise_floor}{budget}", floor)

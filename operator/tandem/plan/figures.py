@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from statistics import fmean
 
-from tandem.autoscaling.signals import PoolSample, Sample, Tallied, UtilizationSource
+from tandem.autoscaling.signals import PERIOD, PoolSample, Sample, Tallied, UtilizationSource
 
 SPAN = 30.0
 """The seconds that the operator's figures cover."""
@@ -42,6 +43,8 @@ class Figures:
     output_tokens_per_second: float | None
     prompt_tokens: float | None
     ttft_seconds: float | None
+    crowd: float | None
+    """Requests that awaited their first token together, as the slow ones found it. It outlasts their queue."""
     itl_seconds: float | None
     cache_hits: float | None
     """The share of prompt tokens, 0 to 1."""
@@ -84,6 +87,7 @@ def of(samples: Sequence[Sample], engine: str) -> Figures:
         output_tokens_per_second=_mean(each.output_tokens_per_second for each in samples),
         prompt_tokens=prompt_tokens,
         ttft_seconds=_weighted([each.ttft_seconds for each in samples], prompts),
+        crowd=_crowd(samples, prompts),
         itl_seconds=_weighted(
             [each.itl_seconds for each in samples], [each.output_tokens_per_second or 0 for each in samples]
         ),
@@ -93,6 +97,13 @@ def of(samples: Sequence[Sample], engine: str) -> Figures:
         router_delay_seconds=tallied("router_delay"),
         tokenizing_seconds=tallied("tokenizing"),
     )
+
+
+def _crowd(samples: Sequence[Sample], prompts: Sequence[float]) -> float | None:
+    """By Little's law. Of a wait that began before its sample, only the part within it is known to be shared."""
+    period = min([PERIOD, *(later.at - earlier.at for earlier, later in pairwise(samples))])
+    waits = [(rate, each.ttft_seconds or 0) for each, rate in zip(samples, prompts, strict=True)]
+    return _weighted([rate * min(wait, period) for rate, wait in waits], [rate * wait for rate, wait in waits])
 
 
 def _pool(samples: Sequence[PoolSample]) -> PoolFigures:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tandem.api.spec import Spec
-from tandem.api.status import ResolvedStatus
+from tandem.api.status import ResolvedStatus, ScheduledFloor
 from tandem.autoscaling.signals import PoolSample, Sample, Tally
 from tandem.dataplane.targets import to_sample
 from tandem.plan import figures
@@ -19,6 +19,8 @@ SCHEMA = Spec.model_json_schema()
 SLO = {"ttft": "2s", "itl": "40ms"}
 QUEUE = {"queue_depth": 30, "in_flight": 32}
 SHARING = {"inputTokens": 8000, "outputTokens": 100, "sharedPrefixPercentage": 80}
+SOME_SHARING = SHARING | {"sharedPrefixPercentage": 30}
+UNCACHED = {"routed_cached": 0}
 TWO = {"replicas": 2}
 HOT = {"queue_depth": 28, "in_flight": 31, "replicas": {"a": 30, "b": 1}}
 
@@ -27,7 +29,7 @@ def cluster_of(**spec):
     return VirtualCluster(**{"prefill": {}, "slo": SLO} | spec).ready()
 
 
-def verdict(cluster, *, ttft=0.5, itl=0.02, means=None, **seen):
+def verdict(cluster, *, ttft=0.5, itl=0.02, means=None, late=0, **seen):
     spec, status = Spec.model_validate(cluster.body["spec"]), cluster.status
     troubles = to_sample(cluster.snapshot(), status).troubles
     pools = {
@@ -40,8 +42,8 @@ def verdict(cluster, *, ttft=0.5, itl=0.02, means=None, **seen):
     }
     tallies = {name: Tally(mean, 1) for name, mean in (means or {}).items()}
     sample = Sample(cluster.now, pools, ttft_seconds=ttft, itl_seconds=itl, tallies=tallies, requests_per_second=4)
-    found = judge(spec, status, figures.of([replace(sample, **seen)], spec.engine.name), cluster.now)
-    assert not re.search(r"\d", re.sub("fp8|8000|9090", "", found.remedy.advice)), "a label must not hold a figure"
+    found = judge(spec, status, figures.of([replace(sample, **seen)], spec.engine.name), cluster.now, late)
+    assert not re.search(r"\d", re.sub("fp8|8000|9090|5s", "", found.remedy.advice)), "a label must not hold a figure"
     assert found.remedy.field in found.remedy.advice
     for path in re.findall(r"spec\.([\w.]*\w)", found.remedy.advice):
         assert is_field(path), path
@@ -67,6 +69,20 @@ CASES = [
     ({}, {}, "Healthy"),
     ({}, {"prefill": QUEUE}, "Healthy"),
     ({"slo": {}}, {"ttft": 9}, "Healthy slo"),
+    ({"workload": SOME_SHARING}, {"ttft": 9, "prefill": QUEUE, "means": UNCACHED}, "Queueing prefill prefill.replicas"),
+    ({"workload": SOME_SHARING}, {"ttft": 9, "means": UNCACHED}, "SlowPrefill prefill prefill.parallelism"),
+    ({"workload": SOME_SHARING}, {"ttft": 2.5, "means": UNCACHED}, "LowCacheHits prefill kvCache.offload.cpuMemory"),
+    ({}, {"late": 0.2, "decode": QUEUE}, "Queueing decode decode.replicas"),
+    ({}, {"late": 0.04}, "Healthy"),
+    ({}, {"late": 0.2}, "SlowTail prefill.parallelism"),
+    ({"prefill": TWO}, {"late": 0.2, "prefill": HOT | {"queue_depth": 0}}, "HotWorker prefill"),
+    ({}, {"ttft": 9, "prompt_tokens": 100, "input_tokens_per_second": 600, "in_flight": 1}, "Queueing"),
+    (
+        {"prefill": None},
+        {"ttft": 3, "prompt_tokens": 100, "input_tokens_per_second": 400, "in_flight": 40},
+        "SlowPrefill decode decode.replicas",
+    ),
+    ({}, {"ttft": 9, "prompt_tokens": 100, "input_tokens_per_second": 20}, "SlowPrefill prefill prefill.parallelism"),
     ({}, {"requests_per_second": 0, "ttft": None, "itl": None}, "NoTraffic"),
     ({}, {"requests_per_second": None}, "MissingData router"),
     ({}, {"ttft": None, "itl": None, "in_flight": 3, "output_tokens_per_second": 0}, "NoTokens"),
@@ -150,6 +166,11 @@ def test_the_line_has_the_symptom_the_cause_and_the_change():
     )
 
 
+def test_a_queue_that_is_put_down_to_the_cache_still_says_how_to_grow():
+    found = verdict(cluster_of(workload=SHARING), ttft=9, prefill=QUEUE, means=UNCACHED)
+    assert found.reason == "LowCacheHits" and ". Or else: Raise spec.prefill.replicas" in found.remedy.advice
+
+
 def test_a_slow_transfer_is_put_down_to_tcp_only_where_that_is_used():
     cluster, fields = cluster_of(), []
     for transport in ("TCP", "RDMA"):
@@ -187,6 +208,25 @@ def test_a_pool_that_cannot_grow_names_what_stops_it():
     assert "are ready (Unschedulable). No node has room" in after_growing(60, nodes=(2,))
     full = verdict(cluster_of(gpu={"budget": 2}), ttft=9, prefill=QUEUE)
     assert "Raise spec.prefill.replicas and spec.gpu.budget" in full.remedy.advice
+
+
+@pytest.mark.parametrize(
+    ("floor", "desired", "advice"),
+    [
+        (3, 3, "to be ready sooner, move start forward in spec.prefill.autoscaling.schedules"),
+        (2, 3, "to be ready sooner, raise the minReplicas of the open window in spec.prefill.autoscaling.schedules"),
+        (2, 2, "if it does not, raise the minReplicas of the open window in spec.prefill.autoscaling.schedules"),
+        (1, 2, "if it does not, raise spec.prefill.autoscaling.minReplicas"),
+        (4, 4, "Raise spec.prefill.autoscaling.maxReplicas"),
+    ],
+)
+def test_under_a_scheduled_floor_the_advice_is_for_the_schedule(floor, desired, advice):
+    cluster, time = cluster_of(prefill={"autoscaling": {"maxReplicas": 4}}), "2026-01-01T00:00:00Z"
+    schedule = ScheduledFloor(min_replicas=floor, start_time=time, end_time=time)
+    counts = {"desired_replicas": desired, "ready_replicas": 1 if desired == 3 else desired}
+    pools = cluster.status.pools
+    pools["prefill"] = pools["prefill"].model_copy(update={"schedule": schedule, **counts})
+    assert verdict(cluster, ttft=9, prefill=QUEUE).remedy.advice.endswith(advice)
 
 
 def test_an_old_replica_beside_a_new_one_is_not_yet_hot():
