@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -9,13 +10,15 @@ from click.testing import CliRunner
 from tandem.api.resource import InferenceDeployment
 from tandem.api.site import Site
 from tandem.api.spec import Slo
+from tandem.api.status import Status
 from tandem.api.workload import Traffic
-from tandem.bench import aiperf, load, results, tokenizer
-from tandem.bench.aiperf import Reply
+from tandem.bench import aiperf, load, records, results, tokenizer
 from tandem.bench.errors import BenchError
 from tandem.bench.prediction import predict
+from tandem.bench.records import Reply
 from tandem.bench.results import Routers
 from tandem.cli import bench, bench_report, bench_route, plan
+from tandem.cli.bench_target import Running
 from tandem.cli.main import cli
 from tandem.cli.terminal import as_text
 from tandem.revision.freeze import Lookups, freeze
@@ -71,6 +74,17 @@ def test_what_cannot_be_sent_is_refused_with_a_remedy(make, said):
         make()
 
 
+@pytest.mark.parametrize(
+    "text", [b'{"tokenizer_class": "X"}', b'{"model": "a"}', b"version https://git-lfs", b"\n\xff"]
+)
+def test_a_file_that_is_no_tokenizer_is_refused_by_its_name(text, tmp_path):
+    (file := tmp_path / "tokenizer.json").write_bytes(text)
+    with pytest.raises(BenchError, match=r"tokenizer\.json: holds no vocabulary"):
+        tokenizer.given(str(tmp_path))
+    file.write_text('{"model": {"vocab": {"a": 0}}}')
+    assert tokenizer.given(str(tmp_path)) == file
+
+
 def record(index, metrics, **more):
     about = {"conversation_id": f"x-{index}", "request_start_ns": 10**9, "request_end_ns": 2 * 10**9}
     values = {name: {"value": value} for name, value in metrics.items()}
@@ -87,7 +101,7 @@ def test_aiperfs_records_are_read_and_a_stream_without_its_usage_has_failed():
         record(2, {}, error={"type": "TimeoutError", "message": "TimeoutError()"}),
         '{"metadata"',
     ]
-    whole, *failed = aiperf.replies(lines, STEADY)
+    whole, *failed = records.replies(lines, STEADY)
     assert (whole, whole.itl) == (Reply(0.3, 1, 2, None, 0.2, 9, 5), 0.2)
     assert [each.error for each in failed] == [
         "the stream ended early",
@@ -115,6 +129,10 @@ def test_slow_and_failed_requests_both_miss_the_slo():
     assert (found["sloAttainment"], found["errors"]) == (96, {"HTTP 400: 9000 tokens are too many": 2})
     assert (found["ttftP95Seconds"], found["ttftP99Seconds"], found["itlP50Seconds"]) == (0.2, 1.5, 0.02)
     assert (found["requestsPerSecond"], found["outputTokensPerSecond"], found["cachedPercentage"]) == (9.8, 107.8, 25)
+    said = "The slo was missed: of 4 requests, 1 had a late first token, 1 had slow tokens, 2 failed. During a run, `t`"
+    assert bench_report.verdict("t", results.figures(slow + failed, STEADY, Slo(**SLO)), None).startswith(said)
+    only_failed = results.figures(GOOD[:2] + failed, STEADY, Slo(**SLO))
+    assert bench_report.verdict("t", only_failed, None) == "The slo was missed: of 4 requests, 2 failed."
     assert results.figures(GOOD, STEADY, Slo())["sloAttainment"] is None
 
 
@@ -164,12 +182,14 @@ def test_the_prediction_is_plans_and_follows_the_replicas_that_run():
 
     class Found:
         namespace = name = "a"
+        cluster = SimpleNamespace(now=lambda: 0)
 
         def read(self):
-            return {"status": {"pools": {"prefill": {"readyReplicas": 1}, "decode": {"readyReplicas": 2}}}}
+            pools = {"prefill": {"readyReplicas": 1}, "decode": {"readyReplicas": 2}}
+            return {"metadata": {"name": "a"}, "spec": spec, "status": {"pools": pools}}
 
-    status = bench.Status.model_validate({"pools": {role: {"readyReplicas": 1} for role in counts}})
-    running = bench._Running(Found(), deployment.spec, status, revision)
+    status = Status.model_validate({"pools": {role: {"readyReplicas": 1} for role in counts}})
+    running = Running(Found(), deployment.spec, status, revision)
     report = bench._report(running, replace(STEADY, described=traffic(requestsPerSecond=100)), GOOD, SAME)
     lines = {" ".join(line.split()) for line in as_text(bench_report.view(report)).splitlines()}
     assert lines >= {
