@@ -58,12 +58,13 @@ def main(runs: int) -> None:
         closed.bind(("127.0.0.1", 0))
         port, config = closed.getsockname()[1], Path(folder, "config")
         config.write_text(kubeconfig(port))
-        baseline = statistics.median(seconds(BASELINE) for _ in range(runs))
-        click.echo(f"{baseline:.2f} s  Python with click, PyYAML and pydantic")
-        for args in OFFLINE + ONLINE:
-            extra, says = (["--kubeconfig", str(config)], str(port)) if args in ONLINE else ([], None)
-            took = statistics.median(seconds([tandem, *args, *extra], says) for _ in range(runs))
-            click.echo(f"{took:.2f} s  {took / baseline:.1f}x  {' '.join(args)}")
+        jobs: dict[str, tuple[list[str], str | None]] = {"Python with click, PyYAML and pydantic": (BASELINE, None)}
+        jobs |= {" ".join(args): ([tandem, *args], None) for args in OFFLINE}
+        jobs |= {" ".join(args): ([tandem, *args, "--kubeconfig", str(config)], str(port)) for args in ONLINE}
+        rounds = [[seconds(*job) for job in jobs.values()] for _ in range(runs)]
+    medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
+    for name, took in zip(jobs, medians, strict=True):
+        click.echo(f"{took:.2f} s  {took / medians[0]:.1f}x  {name}")
 
 
 if __name__ == "__main__":

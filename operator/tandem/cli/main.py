@@ -1,5 +1,7 @@
 """The entry point. A command's module is imported only when it runs, so that start-up stays quick."""
 
+import atexit
+import gc
 import importlib
 import io
 import keyword
@@ -82,6 +84,9 @@ def cli() -> None:
 
 
 def main() -> None:
+    # A short command would spend a fifth of its time on collecting during imports and at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for terminals that are not UTF-8
     try:

@@ -35,6 +35,7 @@ class Reconciling(Protocol):
 
 async def run(options: Options, reconciler: Callable[[Cluster, Options], Reconciling]) -> None:
     # Parsed JSON has no cycles, yet with the defaults it keeps the collector walking every module and the whole cache.
+    gc.collect()
     gc.freeze()
     # A collection stops every pass, so the young ones are kept short and the full ones rare.
     gc.set_threshold(3000, 2, 2000)
