@@ -33,7 +33,7 @@ check: $(READY) ## Lint, check types and layers, and check that generated files 
 
 test: $(READY) ## Run the unit, integration and real-engine tests
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder tests/integration tests/unit $(ARGS)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/real_engine $(ARGS)
+	$(BIN)/pytest tests/real_engine $(ARGS)
 
 test-unit: $(READY) ## Run the tests that need no cluster
 	$(BIN)/pytest tests/unit $(ARGS)
