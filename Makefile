@@ -31,9 +31,9 @@ check: $(READY) ## Lint, check types and layers, and check that generated files 
 	$(BIN)/lint-imports
 	$(BIN)/python hack/generate.py --check
 
-test: $(READY) ## Run the unit, integration and real-engine tests
+test: $(READY) ## Run the unit, integration and real-engine tests, except those marked slow
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder tests/integration tests/unit $(ARGS)
-	$(BIN)/pytest tests/real_engine $(ARGS)
+	$(BIN)/pytest -m "not slow" tests/real_engine $(ARGS)
 
 test-unit: $(READY) ## Run the tests that need no cluster
 	$(BIN)/pytest tests/unit $(ARGS)

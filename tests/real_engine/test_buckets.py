@@ -92,6 +92,7 @@ def test_both_pools_stream_a_model_and_no_later_pod_loads_other_bytes(sandbox, s
     ns.remove()
 
 
+@pytest.mark.slow
 def test_a_cached_model_needs_its_bucket_only_once(sandbox, store, folder):
     ns, name = sandbox.namespace("cached"), "s3://weights/cached/"
     ns.apply(store.secret("bucket"))

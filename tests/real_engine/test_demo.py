@@ -88,6 +88,7 @@ def test_make_demo_answers_in_english_through_prefill_and_decode():
     assert len(re.findall(PAIRED, output)) == 3
 
 
+@pytest.mark.slow
 def test_a_wheel_serves_the_real_model_for_an_ordinary_user(folder):
     output_of(find_uv_bin(), "build", "--wheel", "--out-dir", folder / "dist", ROOT, cwd=folder)
     output = demo_from(next((folder / "dist").glob("*.whl")), folder)

@@ -47,7 +47,11 @@ def test_sglang_answers_through_prefill_and_decode_and_is_ended_when_it_freezes(
     assert [code for code, _ in hangs.too_long(ready(ns))] == [400] * 3
 
     (prefill,), (decode,) = ns.pods("chat", "prefill"), ns.pods("chat", "decode")
-    assert hangs.long_prefill(ready(ns), 2500).ok  # Decode holds the request all the while, and has nothing to show.
+    for words in (300, 900, 2500):  # Decode holds the request all the while, and has nothing to show.
+        reply = hangs.long_prefill(ready(ns), words)
+        assert reply.ok, reply
+        if reply.first_token_seconds > 1.2 * hangs.HANG_SECONDS:
+            break
     assert not hangs.last_words(ns, prefill) + hangs.last_words(ns, decode)
     hangs.signal_core(decode, signal.SIGSTOP)
     wait_until(lambda: "EngineHungError" in hangs.last_words(ns, decode), "the frozen scheduler to be ended")

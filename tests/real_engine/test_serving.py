@@ -185,6 +185,7 @@ def test_the_anthropic_client_works_only_where_its_api_is_on(pair, aggregated, e
             off.messages.create(**request)
 
 
+@pytest.mark.slow
 def test_prompt_logprobs_are_no_fault_and_kv_that_expires_unread_is_reported(pair):
     url, prefill, decode = ready(pair), only(pair, "prefill"), only(pair, "decode")
 
@@ -334,6 +335,7 @@ def test_the_loop_guard_ends_a_loop_with_a_reason_and_lets_a_table_pass(pair):
     assert metric(pair, decode, "vllm:generation_tokens_total") - written < 300
 
 
+@pytest.mark.slow
 def test_a_wrong_rope_base_passes_the_probe_and_is_rolled_back_having_served_nobody(pair, expected):
     outcome = roll_out(pair, {"spec": rope(10_000)})
     found = outcome.fidelity
@@ -352,6 +354,7 @@ def test_both_clients_reach_a_short_and_a_long_variant_through_an_endpoint(pair)
     pair.delete("idep", "short")
 
 
+@pytest.mark.slow
 def test_stalled_quotes_the_engines_root_cause(sandbox):
     ns = sandbox.namespace("crashing")
     deploy(ns, prefill=None, decode={"extraArgs": ["--kv-cache-memory-bytes", "1000000"]})

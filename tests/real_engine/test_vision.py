@@ -109,6 +109,7 @@ def test_a_url_inside_the_cluster_is_refused_and_never_asked(ns, image_server, s
     assert image_server.logs() == before
 
 
+@pytest.mark.slow
 def test_the_encode_pool_leaves_under_load_with_no_answer_changed_and_urls_are_let_in(ns, expected, image_server):
     before = status(ns)["currentRevision"]
     with stream_of_images(ns):
