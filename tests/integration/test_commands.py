@@ -39,15 +39,34 @@ def environment(sandbox):
 
 
 @contextmanager
-def watching(namespace, stdout):
+def watching(namespace, stdout, command, *flags):
     # A background job inherits an ignored SIGINT.
-    argv = ["env", "--default-signal=INT", BIN / "tandem", "status", "chat", "-n", namespace.name, "--watch"]
+    argv = ["env", "--default-signal=INT", BIN / "tandem", command, "chat", "-n", namespace.name, *flags]
     env = environment(namespace.sandbox) | {"TERM": "xterm"}
     with subprocess.Popen(argv, env=env, stdout=stdout, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield process
         finally:
             process.kill()
+
+
+def check_redraws(namespace, shows, *command):
+    """On a terminal it draws over its last frame, and Ctrl-C ends it quietly."""
+    ours, theirs = pty.openpty()
+    screen = bytearray()
+
+    def redrawn():
+        if select.select([ours], [], [], 0)[0]:
+            screen.extend(os.read(ours, 65536))
+        return shows(screen) and b"\x1b[2K" in screen
+
+    with watching(namespace, theirs, *command) as watch:
+        wait_until(redrawn, "a second frame")
+        watch.send_signal(signal.SIGINT)
+        wait_until(lambda: redrawn() and watch.poll() is not None, "the watch to end")
+        assert (watch.returncode, watch.stderr.read()) == (130, "")
+    os.close(ours)
+    os.close(theirs)
 
 
 @pytest.fixture
@@ -68,7 +87,7 @@ def kubeconfig(sandbox, tmp_path):
 def test_status_follows_a_deployment_from_apply_to_deletion(ns, sandbox, tmp_path):
     ns.apply(MANIFEST)
     log = tmp_path / "watch.log"
-    with log.open("w") as stdout, watching(ns, stdout) as watch:
+    with log.open("w") as stdout, watching(ns, stdout, "status", "--watch") as watch:
         revision = ns.wait_for("chat")["status"]["currentRevision"]
         argv = [sandbox.state / "bin/kubectl", "tandem", "status", "idep/chat", "-n", ns.name]
         said = subprocess.run(argv, env=environment(sandbox), capture_output=True, text=True, check=True).stdout
@@ -84,21 +103,7 @@ def test_status_follows_a_deployment_from_apply_to_deletion(ns, sandbox, tmp_pat
 
 def test_a_watch_on_a_terminal_redraws_and_ends_quietly_on_interrupt(plain_ns):
     plain_ns.apply(PAUSED)
-    ours, theirs = pty.openpty()
-    screen = bytearray()
-
-    def redrawn():
-        if select.select([ours], [], [], 0)[0]:
-            screen.extend(os.read(ours, 65536))
-        return screen.count(b"org/model") > 1 and b"\x1b[2K" in screen
-
-    with watching(plain_ns, theirs) as watch:
-        wait_until(redrawn, "a second frame")
-        watch.send_signal(signal.SIGINT)
-        wait_until(lambda: redrawn() and watch.poll() is not None, "the watch to end")
-        assert (watch.returncode, watch.stderr.read()) == (130, "")
-    os.close(ours)
-    os.close(theirs)
+    check_redraws(plain_ns, lambda screen: screen.count(b"org/model") > 1, "status", "--watch")
 
 
 def test_status_of_a_missing_deployment_points_to_the_right_one(plain_ns, sandbox):

@@ -1,13 +1,7 @@
 """`tandem top` and the operator's verdict, on Dynamo's router and mocker. Only the traffic changes the bottleneck."""
 
 import json
-import os
-import pty
 import re
-import select
-import signal
-import subprocess
-from contextlib import contextmanager
 
 import yaml
 
@@ -15,7 +9,7 @@ from tandem.api import keys
 from tandem.sandbox.waiting import wait_until
 from tests.integration import parked
 from tests.integration.serving import load, serve
-from tests.integration.test_commands import BIN, environment
+from tests.integration.test_commands import check_redraws, watching
 from tests.integration.watching import run, top
 
 SLOW_LINK = ["--kv-bytes-per-token", "131072", "--kv-transfer-bandwidth", "0.06"]
@@ -38,36 +32,6 @@ def blamed(ns, *expected):
         return seen
 
     return wait_until(agrees, f"top to say {expected}")
-
-
-@contextmanager
-def watching(ns, stdout, *args):
-    # A background job inherits an ignored SIGINT.
-    argv = ["env", "--default-signal=INT", BIN / "tandem", "top", "chat", "-n", ns.name, *args]
-    env = environment(ns.sandbox) | {"TERM": "xterm"}
-    with subprocess.Popen(argv, env=env, stdout=stdout, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def check_terminal(ns):
-    ours, theirs = pty.openpty()
-    screen = bytearray()
-
-    def redrawn():
-        if select.select([ours], [], [], 0)[0]:
-            screen.extend(os.read(ours, 65536))
-        return b"Queueing (prefill)" in screen and b"\x1b[2K" in screen
-
-    with watching(ns, theirs, "--window", "2s") as process:
-        wait_until(redrawn, "a second frame")
-        process.send_signal(signal.SIGINT)
-        wait_until(lambda: redrawn() and process.poll() is not None, "the watch to end")
-        assert (process.returncode, process.stderr.read()) == (130, "")
-    os.close(ours)
-    os.close(theirs)
 
 
 def check_permissions(ns, kubeconfig):
@@ -99,7 +63,7 @@ def test_the_line_follows_the_bottleneck_and_the_operator_exports_the_same(ns, s
         prefill = seen["pools"]["prefill"]
         assert (prefill["utilizationSource"], round(prefill["gpuUtilizationRatio"], 2)) == ("DCGM", 0.6)
         assert prefill["waiting"] > 3 and prefill["kvCacheRatio"] is None
-        check_terminal(ns)
+        check_redraws(ns, lambda screen: b"Queueing (prefill)" in screen, "top", "--window", "2s")
         check_permissions(ns, tmp_path / "kubeconfig")
         labels = {part: seen["bottleneck"][part] for part in ("reason", "role", "field", "advice")}
         wait_until(
@@ -107,7 +71,7 @@ def test_the_line_follows_the_bottleneck_and_the_operator_exports_the_same(ns, s
             "the operator's verdict",
         )
 
-    with log.open("w") as stdout, watching(ns, stdout, "--watch", "-o", "json") as process:
+    with log.open("w") as stdout, watching(ns, stdout, "top", "--watch", "-o", "json") as process:
         with load(url, clients=24, tokens=100, prompt=str):
             blamed(ns, "KVCacheFull", "decode", "spec.decode.replicas")
         with load(url, clients=1, tokens=2, prompt=lambda number: f"{number} " * 25):

@@ -20,6 +20,7 @@ _SERIES = [
     for histogram in ("time_to_first_token", "inter_token_latency")
     for part in ("sum", "count")
 ]
+_READER = Reader(_SERIES)
 
 
 def _ready(status: Status) -> dict[str, int]:
@@ -59,7 +60,7 @@ class Running:
             texts = router_metrics.replies(self.found)
         except InputError:
             return {}
-        return {pod: Routers(*map(Reader(_SERIES).read(text).total, _SERIES)) for pod, text in texts.items() if text}
+        return {pod: Routers(*map(_READER.read(text).total, _SERIES)) for pod, text in texts.items() if text}
 
     @property
     def context(self) -> int | None:

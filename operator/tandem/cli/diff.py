@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +12,6 @@ from pydantic import ValidationError
 from tandem.api import keys
 from tandem.api.base import Json
 from tandem.api.devices import DeviceClass, Slice, with_devices
-from tandem.api.fields import SUBDOMAIN
 from tandem.api.resource import InferenceDeployment
 from tandem.api.site import Node
 from tandem.cli import applied, diff_view, kube, stored
@@ -22,7 +20,7 @@ from tandem.cli.errors import InputError
 from tandem.cli.model_config import load as load_config
 from tandem.cli.model_config import option as config_option
 from tandem.cli.reader import Contents, EndpointManifest, Manifest, blame, read_contents
-from tandem.cli.target import Target
+from tandem.cli.target import Target, check_name
 from tandem.cli.terminal import show
 from tandem.endpoint.preview import preview as preview_endpoint
 from tandem.kube import kinds
@@ -75,8 +73,7 @@ def command(
         raise click.UsageError("only one file can be standard input")
     if old_paths and (kubeconfig or context or field_manager):
         raise click.UsageError("--from uses no cluster, so --kubeconfig, --context and --field-manager do not apply")
-    if namespace and not re.fullmatch(SUBDOMAIN, namespace):
-        raise InputError(f"{namespace!r} is not a Kubernetes name: those have lower-case letters, digits, '-' and '.'")
+    check_name(namespace or "default")
     lookups, new = Lookups(load_config(model_config)), [_read(path, "-f") for path in paths]
     before = _by_name([_read(path, "--from") for path in old_paths], namespace, "default")
     if not (before or any(each.deployments or each.endpoints for each in new)):

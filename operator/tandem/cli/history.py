@@ -8,7 +8,7 @@ import click
 from tandem.api.base import Json
 from tandem.api.history import COMPLETED, FAILED, IN_PROGRESS, MANUAL, ROLLED_BACK, SUPERSEDED, RevisionRecord
 from tandem.cli import change_view, kube, stored, target
-from tandem.cli.status_view import _when
+from tandem.cli.status_view import when
 from tandem.cli.terminal import plain, show, table
 from tandem.plan import history
 from tandem.plan.snapshot import Snapshot
@@ -96,7 +96,7 @@ def _show(listed: list[Json], now: float) -> None:
     rows = [
         (
             entry["revision"],
-            _when(entry["creationTime"], now).removesuffix(" ago"),
+            when(entry["creationTime"], now).removesuffix(" ago"),
             ", ".join(
                 word for word, key in (("current", "current"), ("held", "held"), ("spec", "inSpec")) if entry[key]
             )

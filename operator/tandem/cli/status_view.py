@@ -49,7 +49,7 @@ def view(
     section(
         ("LAST SCALED", "CHANGE", "REASON", "WHEN", "MESSAGE"),
         (
-            (role, f"{scale.previous} -> {scale.to}", scale.reason, _when(scale.time, now), scale.message)
+            (role, f"{scale.previous} -> {scale.to}", scale.reason, when(scale.time, now), scale.message)
             for role, pool in pools
             if (scale := pool.last_scale)
         ),
@@ -62,7 +62,7 @@ def view(
     return Group(*sections)
 
 
-def _when(stamp: str, now: float | None) -> str:
+def when(stamp: str, now: float | None) -> str:
     if now is None:
         return stamp
     age = max(0, int(now - epoch(stamp)))
@@ -170,7 +170,7 @@ def condition_rows(status: Status, now: float | None) -> Iterator[tuple[object, 
         good = "False" if condition.type in ("Stalled", "Reconciling") else "True"
         calm = condition.status == "Unknown" or condition.type == "Reconciling"
         style = "green" if condition.status == good else "yellow" if calm else "red"
-        since = _when(condition.last_transition_time, now)
+        since = when(condition.last_transition_time, now)
         first = first_said.setdefault(condition.message, condition.type)
         message = condition.message if first == condition.type else condition.message and f"as for {first}"
         yield condition.type, plain(condition.status, style), condition.reason, since, message

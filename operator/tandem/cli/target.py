@@ -39,11 +39,15 @@ class Target:
         return body
 
 
+def check_name(given: str) -> None:
+    if not re.fullmatch(SUBDOMAIN, given):
+        raise InputError(f"{given!r} is not a Kubernetes name: those have lower-case letters, digits, '-' and '.'")
+
+
 def find(name: str, namespace: str | None, kubeconfig: str | None, context: str | None) -> Target:
     name = re.sub(rf"(?i)^(idep|inferencedeployments?)(\.{keys.GROUP})?/", "", name)  # as `kubectl get -o name` prints
-    for given in (name, namespace or "default"):
-        if not re.fullmatch(SUBDOMAIN, given):
-            raise InputError(f"{given!r} is not a Kubernetes name: those have lower-case letters, digits, '-' and '.'")
+    check_name(name)
+    check_name(namespace or "default")
     cluster = kube.Kube(kubeconfig, context)
     return Target(cluster, namespace or cluster.namespace, name)
 

@@ -11,7 +11,7 @@ from tandem.api.roles import ROLES
 from tandem.api.spec import Spec
 from tandem.api.status import PoolStatus, Status
 from tandem.api.units import format_latency, seconds, timestamp
-from tandem.cli.status_view import _when, state
+from tandem.cli.status_view import state, when
 from tandem.cli.terminal import plain, table
 from tandem.plan.bottleneck import Verdict
 from tandem.plan.figures import Figures
@@ -48,7 +48,7 @@ def view(look: Look, *, ages: bool) -> Group:
         headers = ("POOL", "READY", "MAX", "IN FLIGHT", "WAITING", "IN ROUTERS", "KV USE", "GPU USE")
         sections += ["", table(headers, (_pool(look, role, pool) for role, pool in look.pools))]
     scalings = [
-        (role, f"{scale.previous} -> {scale.to}", scale.reason, _when(scale.time, look.now if ages else None))
+        (role, f"{scale.previous} -> {scale.to}", scale.reason, when(scale.time, look.now if ages else None))
         for role, pool in look.pools
         if (scale := pool.last_scale)
     ]
