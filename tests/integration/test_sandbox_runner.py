@@ -105,6 +105,18 @@ def test_environment_is_resolved_and_expanded(ns):
     assert json.loads(ns.logs("p")) == [ip, "b-hush", "$(IP)", "$(ABSENT)", "$(IP)", "a$b$c"]
 
 
+@pytest.mark.parametrize(
+    ("module", "own", "expected"),
+    [("dynamo.mocker", None, "1"), ("dynamo.mocker", "4", "4"), ("dynamo.frontend", None, "None")],
+)
+def test_only_the_mocker_gets_one_runtime_thread_unless_its_pod_says_otherwise(ns, module, own, expected):
+    name = "DYN_RUNTIME_NUM_WORKER_THREADS"
+    env = [{"name": name, "value": own}] if own else []
+    ns.apply(pod("p", container(f"import os; print(os.getenv({name!r}))", module, env=env), restartPolicy="Never"))
+    wait_phase(ns, "p", "Succeeded")
+    assert ns.logs("p").strip() == expected
+
+
 def test_a_crashing_container_backs_off_and_reports_its_last_words(ns):
     ns.apply(pod("p", container("print('no memory'); exit(3)", terminationMessagePolicy="FallbackToLogsOnError")))
     status = wait_waiting(ns, "p", "CrashLoopBackOff")

@@ -14,6 +14,8 @@ from tandem.api.base import Json
 _ENGINE_MODULE = re.compile(r"dynamo\.(vllm|sglang|trtllm)")
 _SLOW_IMAGE = re.compile(r"pull-(\d+)s")
 _ENGINE_IMAGE = re.compile(r"vllm|sglang|tensorrt|trtllm")
+# With more threads, Dynamo's Kubernetes client can queue the registration behind a watch, which lasts 290 s.
+_MOCKER_ENV = {"DYN_RUNTIME_NUM_WORKER_THREADS": "1"}
 
 
 class CannotStart(Exception):
@@ -94,6 +96,8 @@ class Programs:
             return Image(Path(self.proxy.get("folder", ""), "nginx"), shell=True)
         if any(re.fullmatch(r"tandem(\.\w+)+", word) for word in command_of(container)):
             return Image(Path(sys.executable))
+        if "dynamo.mocker" in command_of(container):
+            return Image(self.dynamo, _MOCKER_ENV)
         return self.engines.get(_engine(container) or "", Image(self.dynamo))
 
     def pull_seconds(self, node: str, image: str) -> float:
